@@ -1,0 +1,58 @@
+"""Fetches etcd, the Kubernetes servers and other programs from conda-forge, once for each machine."""
+
+import asyncio
+import fcntl
+import os
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pod-usher-tests"
+NEWEST, OLDEST = "1.34", "1.17"
+SERVERS = {NEWEST: "kubernetes-server ==1.34.3", OLDEST: "kubernetes-server ==1.17.2"}
+ETCD = "etcd ==3.4.16"
+KUBECTL = "kubernetes-client ==1.34.3"
+
+
+class UnavailableError(Exception):
+    """A program has no build for this platform."""
+
+
+def fetch(spec):
+    """The bin folder of one package, such as `opa ==1.17.0`."""
+    prefix = CACHE / re.sub(r"[^\w.]+", "-", spec)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{prefix.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # parallel workers ask at the same moment
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            asyncio.run(_install(spec, prefix))
+            (prefix / "complete").touch()
+    return prefix / "bin"
+
+
+async def _install(spec, prefix):
+    import rattler
+    from rattler.exceptions import SolverError
+
+    try:
+        records = await rattler.solve(
+            ["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect()
+        )
+    except SolverError as error:
+        system = f"{platform.system()} {platform.machine()}"
+        raise UnavailableError(f"conda-forge has no build of '{spec}' for {system}") from error
+    await rattler.install(records, prefix, cache_dir=CACHE / "packages", show_progress=False)
+
+
+def control_plane_program(name, version):
+    """The path of etcd, kubectl or a kube-* server. KUBEBUILDER_ASSETS wins where its version fits."""
+    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+        own = Path(assets)
+        reported = subprocess.check_output([own / "kube-apiserver", "--version"], text=True)
+        # Any recent release may stand in for the newest; only 1.17 is 1.17.
+        if (own / name).exists() and (f"v{OLDEST}." in reported) == (version == OLDEST):
+            return own / name
+    return fetch({"etcd": ETCD, "kubectl": KUBECTL}.get(name) or SERVERS[version]) / name

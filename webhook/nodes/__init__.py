@@ -1,0 +1,1 @@
+"""The labels and taints that a node should have. Pure."""

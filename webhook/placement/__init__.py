@@ -1,0 +1,1 @@
+"""From a compiled policy and an object to a decision. Pure."""

@@ -1,0 +1,1 @@
+"""From text to a validated, compiled and indexed policy. Pure."""

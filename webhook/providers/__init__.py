@@ -1,0 +1,1 @@
+"""What a virtual node can run. Pure."""

@@ -1,0 +1,1 @@
+"""What the long-running commands share: the live policy, logs, metrics, health."""

@@ -1,0 +1,1 @@
+"""Kubernetes' own semantics: selectors, terms, tolerations. Pure."""

@@ -1,0 +1,1 @@
+"""Issuing and rotating certificates, and where they are stored."""
