@@ -1,0 +1,251 @@
+"""Requests to the API server, in raw JSON: the typed models would triple a replica's memory."""
+
+import asyncio
+import contextlib
+import os
+import random
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import orjson
+
+from webhook.cluster import credentials
+from webhook.cluster.credentials import Credentials
+from webhook.cluster.errors import ApiError, ClusterError, UnreachableError
+from webhook.cluster.kubeconfig import default_files, read_context
+
+Json = dict[str, Any]
+Params = Mapping[str, str | int]
+OnError = Callable[[ClusterError], None]
+
+_TIMEOUT = 30.0
+_CONNECT_TIMEOUT = 5.0
+_PAGE_SIZE = 250  # a page of pods parses in milliseconds
+_ROUTINE = (404, 409, 410)
+# The server ends each watch in this time, so a longer silence means that the connection is dead.
+_WATCH_SECONDS = (30, 45)
+_WATCH_GRACE = 5.0
+
+
+def in_cluster() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST") and os.environ.get("KUBERNETES_SERVICE_PORT"))
+
+
+def named(name: str) -> dict[str, str]:
+    """Parameters that list or watch one object, in the form that RBAC's resourceNames admits."""
+    return {"fieldSelector": f"metadata.name={name}"}
+
+
+async def connect(
+    kubeconfig: str | None, context: str | None = None, *, on_error: OnError | None = None
+) -> "Client":
+    """By kubectl's conventions. It sends nothing yet, so it succeeds while the API server is down."""
+    files = [Path(kubeconfig)] if kubeconfig else default_files()
+    if not files:
+        if in_cluster() and not context:
+            return await connect_in_cluster(on_error=on_error)
+        raise ClusterError("no kubeconfig found: pass --kubeconfig, set KUBECONFIG or create ~/.kube/config")
+    chosen = read_context(files, context)
+
+    async def reload() -> Credentials:
+        current = read_context(files, chosen.name)
+        if current.cluster["server"] != chosen.cluster["server"]:
+            raise ClusterError(f'context "{chosen.name}" now names another server; restart to use it')
+        return await credentials.from_context(current)
+
+    return Client(await credentials.from_context(chosen), reload, chosen.name, chosen.namespace, on_error)
+
+
+async def connect_in_cluster(*, on_error: OnError | None = None) -> "Client":
+    first = await credentials.from_service_account()
+    try:
+        namespace = (credentials.SERVICE_ACCOUNT / "namespace").read_text().strip()
+    except OSError:
+        namespace = "default"
+    return Client(first, credentials.from_service_account, "in-cluster", namespace, on_error)
+
+
+class Client:
+    """Every failure is a ClusterError. `on_error` hears of each, except a routine 404, 409 or 410."""
+
+    def __init__(
+        self,
+        first: Credentials,
+        reload: Callable[[], Awaitable[Credentials]],
+        context: str,
+        namespace: str,
+        on_error: OnError | None,
+    ) -> None:
+        self.context = context
+        self.namespace = namespace
+        self.server: str = first.configuration.host
+        self._credentials = first
+        self._reload = reload
+        self._reloading = asyncio.Lock()
+        self._on_error = on_error
+        self._transports = [first.transport()]  # The older ones may still carry a watch.
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        for transport in self._transports:
+            await transport.close()
+
+    async def get(self, path: str, params: Params | None = None, timeout: float = _TIMEOUT) -> Json:  # noqa: ASYNC109
+        return await self._call("GET", path, params, None, timeout)
+
+    async def find(self, path: str) -> Json | None:
+        try:
+            return await self.get(path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def create(self, path: str, body: Json, params: Params | None = None) -> Json:
+        """`path` is the collection's."""
+        return await self._call("POST", path, params, body)
+
+    async def replace(self, path: str, body: Json) -> Json:
+        return await self._call("PUT", path, None, body)
+
+    async def patch(self, path: str, body: Json | list[Json]) -> Json:
+        """A merge patch, or a JSON patch if `body` is a list."""
+        return await self._call("PATCH", path, None, body)
+
+    async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Json]:
+        """List objects, each with `items` and `metadata`. A continue token that expired raises 410."""
+        query: dict[str, str | int] = {"limit": _PAGE_SIZE, **(params or {})}
+        while True:
+            page = await self.get(path, query)
+            page["items"] = page.get("items") or []
+            token = page.get("metadata", {}).get("continue")
+            yield page
+            if not token:
+                return
+            del page  # or two pages would be in memory at once
+            query["continue"] = token
+
+    async def watch(
+        self, path: str, resource_version: str, params: Params | None = None
+    ) -> AsyncGenerator[Json, None]:
+        """Events (`type`, `object`), bookmarks included, until the server ends the watch. ERROR raises."""
+        query: dict[str, str | int] = {
+            "timeoutSeconds": random.randint(*_WATCH_SECONDS),
+            **(params or {}),
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": resource_version,
+        }
+        silence = int(query["timeoutSeconds"]) + _WATCH_GRACE
+        timeout = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
+        async with self._exchange("GET", path, query, None, timeout) as response:
+            # aiohttp's own line reader has a limit, which one large object passes.
+            pending = bytearray()
+            async for chunk in response.content.iter_any():
+                pending += chunk
+                if b"\n" not in chunk:
+                    continue
+                *lines, pending = pending.split(b"\n")
+                for line in filter(None, lines):
+                    event = self._parse(line, path)
+                    if event.get("type") == "ERROR":
+                        raise _refusal(f"watch {path}", event["object"].get("code", 500), event["object"])
+                    yield event
+
+    async def _call(
+        self, method: str, path: str, params: Params | None, body: object, seconds: float = _TIMEOUT
+    ) -> Json:
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_TIMEOUT)
+        async with self._exchange(method, path, params, body, timeout) as response:
+            return self._parse(await response.read(), path)
+
+    @contextlib.asynccontextmanager
+    async def _exchange(
+        self, method: str, path: str, params: Params | None, body: object, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url = self.server + quote(path, safe="/:") + (f"?{urlencode(params)}" if params else "")
+        try:
+            if time.time() >= self._credentials.stale_at:
+                with contextlib.suppress(ClusterError):  # The old ones may still do. If not, a 401 follows.
+                    await self._renew(self._credentials)
+            used = self._credentials
+            response = await self._send(method, url, body, timeout)
+            if response.status == 401:
+                response.close()
+                await self._renew(used)
+                response = await self._send(method, url, body, timeout)
+            async with response:
+                if response.status >= 300:
+                    raise await _read_refusal(f"{method} {path}", response)
+                yield response
+        except (aiohttp.ClientError, OSError) as cause:
+            reason = "no answer in time" if isinstance(cause, TimeoutError) else str(cause) or repr(cause)
+            unreachable = UnreachableError(f"cannot reach the API server at {self.server}: {reason}")
+            self._count(unreachable)
+            raise unreachable from cause
+        except ClusterError as error:
+            self._count(error)
+            raise
+
+    async def _send(
+        self, method: str, url: str, body: object, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        # The API server records the user agent as the manager of the fields that we write.
+        headers = {"Accept": "application/json", "User-Agent": "usher"}
+        if self._credentials.authorization:
+            headers["Authorization"] = self._credentials.authorization
+        if method == "PATCH":
+            headers["Content-Type"] = (
+                f"application/{'json' if isinstance(body, list) else 'merge'}-patch+json"
+            )
+        answer = await self._transports[-1].request(method, url, headers, body, _request_timeout=timeout)
+        response: aiohttp.ClientResponse = answer.response
+        return response
+
+    async def _renew(self, used: Credentials) -> None:
+        async with self._reloading:
+            if self._credentials is used:  # else another request has just done it
+                fresh = await self._reload()
+                if fresh.tls_digest != used.tls_digest:
+                    self._transports.append(fresh.transport())
+                self._credentials = fresh
+
+    def _parse(self, text: bytes | bytearray, path: str) -> Json:
+        with contextlib.suppress(orjson.JSONDecodeError):
+            if isinstance(parsed := orjson.loads(text), dict):
+                return parsed
+        raise ClusterError(f"the answer of {self.server} for {path} is not a JSON object")
+
+    def _count(self, error: ClusterError) -> None:
+        if self._on_error and not (isinstance(error, ApiError) and error.status in _ROUTINE):
+            self._on_error(error)
+
+
+async def _read_refusal(request: str, response: aiohttp.ClientResponse) -> ApiError:
+    text = await response.read()
+    try:
+        status = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        status = None
+    if not isinstance(status, dict):
+        status = {"message": text[:200].decode(errors="replace")}
+    return _refusal(request, response.status, status, response.headers.get("Retry-After"))
+
+
+def _refusal(request: str, code: int, status: Json, retry_after: str | None = None) -> ApiError:
+    message = str(status.get("message") or "no reason given")
+    if code == 401:
+        message = f"the API server does not accept the credentials ({message})"
+    elif code == 403 and " cannot " in message:  # RBAC's words hold the user, verb, resource and namespace.
+        message = f"missing permission: {message}"
+    wait = retry_after or str((status.get("details") or {}).get("retryAfterSeconds"))
+    return ApiError(code, f"{message} (HTTP {code} for {request})", float(wait) if wait.isdecimal() else None)

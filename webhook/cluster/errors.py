@@ -1,0 +1,24 @@
+"""What can go wrong with a cluster. Light enough for any command to import."""
+
+_LONGEST = 600
+
+
+class ClusterError(Exception):
+    """The message is one printable line that names the cause."""
+
+    def __init__(self, message: str) -> None:
+        line = " ".join("".join(c if c.isprintable() else " " for c in message[: 4 * _LONGEST]).split())
+        super().__init__(line if len(line) <= _LONGEST else line[:_LONGEST] + "...")
+
+
+class UnreachableError(ClusterError):
+    """No complete answer came. A write may or may not have happened."""
+
+
+class ApiError(ClusterError):
+    """The API server answered with an error."""
+
+    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after

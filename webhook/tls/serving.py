@@ -1,0 +1,107 @@
+"""The certificate that the webhook presents, replaceable while it listens."""
+
+import contextlib
+import os
+import ssl
+import sys
+import tempfile
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+
+from webhook.tls import pem
+from webhook.tls.pem import CertificateError
+
+__all__ = ["CertificateError", "ServingCertificate"]
+
+
+class _Context(ssl.SSLContext):
+    """Hands new connections to `successor`, if it has one.
+
+    OpenSSL keeps one certificate for each kind of key and cannot drop any, so an RSA certificate loaded
+    over an EC one would never be presented. An SNI callback cannot switch contexts under aiofastnet.
+    """
+
+    successor: ssl.SSLContext | None = None
+
+    @property
+    def _aiofastnet_force_fallback_ssl(self) -> bool:
+        """Makes aiofastnet call wrap_bio, as asyncio and uvloop always do."""
+        return self.successor is not None
+
+    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
+        return (self.successor or super()).wrap_bio(*args, **kwargs)
+
+
+class ServingCertificate:
+    def __init__(self) -> None:
+        self._context = _new_context()
+        self._key_kind: type | None = None
+        self.context: ssl.SSLContext = self._context
+        self.certificate: x509.Certificate | None = None
+
+    @property
+    def expires(self) -> datetime | None:
+        return self.certificate.not_valid_after_utc if self.certificate else None
+
+    def load(self, cert_pem: bytes, key_pem: bytes) -> None:
+        """New connections get this pair. On CertificateError nothing has changed."""
+        chain, key = pem.read_certificates(cert_pem), pem.read_key(key_pem)
+        leaf = next((each for each in chain if each.public_key() == key.public_key()), None)
+        if leaf is None:
+            raise CertificateError("the private key does not match the certificate")
+        now = datetime.now(UTC)
+        if (
+            (problem := _out_of_date(leaf, now))
+            and self.certificate
+            and not _out_of_date(self.certificate, now)
+        ):
+            raise CertificateError(problem)
+        chain.remove(leaf)
+        try:
+            with _as_file(pem.certificates_pem(leaf, *chain) + pem.key_pem(key)) as path:
+                fresh = _new_context()
+                fresh.load_cert_chain(path)  # A failure would leave the listening context half changed.
+                if self._key_kind in (None, type(key)):
+                    self._context.load_cert_chain(path)
+                    self._key_kind, self._context.successor = type(key), None
+                else:
+                    self._context.successor = fresh
+        except ssl.SSLError as error:
+            raise CertificateError(f"OpenSSL refuses the certificate: {error.reason or error}") from None
+        except OSError as error:
+            raise CertificateError(f"cannot hand the certificate to OpenSSL: {error}") from None
+        self.certificate = leaf
+
+
+def _out_of_date(certificate: x509.Certificate, now: datetime) -> str | None:
+    if now > certificate.not_valid_after_utc:
+        return f"the certificate expired at {certificate.not_valid_after_utc:%Y-%m-%d %H:%M:%S} UTC"
+    if now < certificate.not_valid_before_utc:
+        return f"the certificate is not valid before {certificate.not_valid_before_utc:%Y-%m-%d %H:%M:%S} UTC"
+    return None
+
+
+def _new_context() -> _Context:
+    context = _Context(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+@contextlib.contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """`ssl` reads keys only from files, and a pod may have nowhere to write one."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        with os.fdopen(os.memfd_create("usher-tls"), "wb") as memory:
+            memory.write(content)
+            memory.flush()
+            yield f"/proc/self/fd/{memory.fileno()}"
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "tls.pem")
+            path.write_bytes(content)
+            yield str(path)
