@@ -26,14 +26,15 @@ class FailureLog:
         self._logged_at: dict[object, float] = {}
         self._recovery_owed = False
 
-    def failed(self, error: Exception) -> None:
+    def failed(self, error: Exception, **facts: str) -> None:
         kind = error.status if isinstance(error, ApiError) else type(error)
         now = time.monotonic()
         if kind not in self._logged_at or now - self._logged_at[kind] >= _REMIND_AFTER:
             self._logged_at[kind] = now
             self._recovery_owed = True
             unforeseen = None if isinstance(error, ClusterError) else error
-            self._log.warning(self._failing, extra={**self._facts, "error": str(error)}, exc_info=unforeseen)
+            extra = {**self._facts, **facts, "error": str(error)}
+            self._log.warning(self._failing, extra=extra, exc_info=unforeseen)
 
     def succeeded(self) -> None:
         if self._recovery_owed:

@@ -146,8 +146,8 @@ class Client:
             "resourceVersion": resource_version,
         }
         silence = int(query["timeoutSeconds"]) + _WATCH_GRACE
-        timeout = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
-        async with self._exchange("GET", path, query, None, timeout) as response:
+        limits = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
+        async with self._exchange("GET", path, query, None, limits) as response:
             # aiohttp's own line reader has a limit, which one large object passes.
             pending = bytearray()
             async for chunk in response.content.iter_any():
@@ -164,13 +164,13 @@ class Client:
     async def _call(
         self, method: str, path: str, params: Params | None, body: object, seconds: float = _TIMEOUT
     ) -> Json:
-        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_TIMEOUT)
-        async with self._exchange(method, path, params, body, timeout) as response:
+        limits = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_TIMEOUT)
+        async with self._exchange(method, path, params, body, limits) as response:
             return self._parse(await response.read(), path)
 
     @contextlib.asynccontextmanager
     async def _exchange(
-        self, method: str, path: str, params: Params | None, body: object, timeout: aiohttp.ClientTimeout
+        self, method: str, path: str, params: Params | None, body: object, limits: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = self.server + quote(path, safe="/:") + (f"?{urlencode(params)}" if params else "")
         try:
@@ -178,11 +178,11 @@ class Client:
                 with contextlib.suppress(ClusterError):  # The old ones may still do. If not, a 401 follows.
                     await self._renew(self._credentials)
             used = self._credentials
-            response = await self._send(method, url, body, timeout)
+            response = await self._send(method, url, body, limits)
             if response.status == 401:
                 response.close()
                 await self._renew(used)
-                response = await self._send(method, url, body, timeout)
+                response = await self._send(method, url, body, limits)
             async with response:
                 if response.status >= 300:
                     raise await _read_refusal(f"{method} {path}", response)
@@ -197,7 +197,7 @@ class Client:
             raise
 
     async def _send(
-        self, method: str, url: str, body: object, timeout: aiohttp.ClientTimeout
+        self, method: str, url: str, body: object, limits: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
         # The API server records the user agent as the manager of the fields that we write.
         headers = {"Accept": "application/json", "User-Agent": "usher"}
@@ -207,7 +207,7 @@ class Client:
             headers["Content-Type"] = (
                 f"application/{'json' if isinstance(body, list) else 'merge'}-patch+json"
             )
-        answer = await self._transports[-1].request(method, url, headers, body, _request_timeout=timeout)
+        answer = await self._transports[-1].request(method, url, headers, body, _request_timeout=limits)
         response: aiohttp.ClientResponse = answer.response
         return response
 

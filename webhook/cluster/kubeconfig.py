@@ -56,7 +56,7 @@ def read_context(files: list[Path], name: str | None) -> Context:
 def _read(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as stream:
-            document = next(filter(None, yaml.safe_load_all(stream)), {})
+            document: object = next(filter(None, yaml.safe_load_all(stream)), {})
     except OSError as error:
         raise ClusterError(f"cannot read kubeconfig {path}: {error.strerror}") from None
     except (yaml.YAMLError, ValueError) as error:

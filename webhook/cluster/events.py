@@ -1,0 +1,68 @@
+"""Kubernetes Events, which `kubectl describe` shows. They are a courtesy: one may be lost."""
+
+import asyncio
+import logging
+import secrets
+from datetime import UTC, datetime
+
+from webhook.cluster.backoff import FailureLog, delay
+from webhook.cluster.client import Client, Json
+from webhook.cluster.errors import ApiError, ClusterError
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 1000
+_ATTEMPTS = 6
+_LONGEST_DELAY = 5.0
+_LONGEST_MESSAGE = 1024
+
+
+class EventRecorder:
+    """`record` queues and `run` sends. It needs the permission to create `events` of the core group."""
+
+    def __init__(self, client: Client, component: str = "pod-usher") -> None:
+        self._client, self._component = client, component
+        self._queue: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+        self._failures = FailureLog(log, "cannot record an Event", "recording Events again")
+
+    def record(self, about: Json, reason: str, message: str, *, warning: bool = False) -> None:
+        """`about` is an ObjectReference: apiVersion, kind, name, uid and, if it has one, namespace."""
+        if about["kind"] == "Node":  # as the kubelet does; older kubectl looks for no other uid
+            about = {**about, "uid": about["name"]}
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            # Named here, so that sending it twice records it once.
+            "metadata": {"name": f"{about['name'][:200].rstrip('.-')}.{secrets.token_hex(8)}"},
+            "involvedObject": about,
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:_LONGEST_MESSAGE],
+            "source": {"component": self._component},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            self._queue.put_nowait(event)
+        except asyncio.QueueFull:
+            self._failures.failed(ClusterError(f"{_BACKLOG} Events wait already; dropping new ones"))
+
+    async def run(self) -> None:
+        while True:
+            await self._send(await self._queue.get())
+
+    async def _send(self, event: Json) -> None:
+        namespace = event["involvedObject"].get("namespace") or "default"
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                await self._client.create(f"/api/v1/namespaces/{namespace}/events", event)
+            except Exception as error:
+                status = error.status if isinstance(error, ApiError) else 500
+                if status != 409:  # else an earlier attempt landed
+                    self._failures.failed(error)
+                if status < 500 and status != 429:
+                    return
+                await asyncio.sleep(delay(attempt, error, longest=_LONGEST_DELAY))
+            else:
+                self._failures.succeeded()
+                return

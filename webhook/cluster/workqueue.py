@@ -1,0 +1,100 @@
+"""Keys that wait to be reconciled."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from webhook.cluster.backoff import FailureLog, delay
+from webhook.cluster.errors import ApiError
+
+log = logging.getLogger(__name__)
+
+Result = Literal["success", "retry"]
+
+_LONGEST_DELAY = 30.0
+
+
+class WorkQueue:
+    """Calls `reconcile(key)` after each `add(key)`, and again with back-off for as long as it raises.
+
+    A key waits once however often it is added, and is never with two workers. One that is added while
+    it is being reconciled gets another turn.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reconcile: Callable[[str], Awaitable[None]],
+        *,
+        workers: int = 1,
+        on_result: Callable[[Result], None] | None = None,
+    ) -> None:
+        self._reconcile, self._workers, self._on_result = reconcile, workers, on_result
+        self._log = FailureLog(log, "cannot reconcile", "reconciling again", controller=name)
+        self._ready: asyncio.Queue[str] = asyncio.Queue()
+        self._waiting: set[str] = set()
+        self._active: set[str] = set()
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._failures: dict[str, int] = {}
+
+    @property
+    def depth(self) -> int:
+        """Keys that are due and wait for a worker."""
+        return len(self._waiting)
+
+    def add(self, key: str) -> None:
+        if key not in self._waiting:
+            self._waiting.add(key)
+            if key not in self._active:
+                self._ready.put_nowait(key)
+
+    def add_after(self, key: str, seconds: float) -> None:
+        """Of two times for one key the earlier stands, so `reconcile` must ask again if it came too soon."""
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(key):
+            if timer.when() <= loop.time() + seconds:
+                return
+            timer.cancel()
+        self._timers[key] = loop.call_later(seconds, self._due, key)
+
+    async def run(self) -> None:
+        """Until cancelled. Keys that were cut off wait for the next `run`."""
+        async with asyncio.TaskGroup() as group:
+            for _ in range(self._workers):
+                group.create_task(self._work())
+
+    def _due(self, key: str) -> None:
+        del self._timers[key]
+        self.add(key)
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._ready.get()
+            self._waiting.remove(key)
+            self._active.add(key)
+            try:
+                result = await self._attempt(key)
+            except asyncio.CancelledError:
+                self._waiting.add(key)
+                raise
+            finally:
+                self._active.remove(key)
+                if key in self._waiting:
+                    self._ready.put_nowait(key)
+            if self._on_result:
+                self._on_result(result)
+            await asyncio.sleep(0)  # A long run of keys that need no request must not starve the Lease.
+
+    async def _attempt(self, key: str) -> Result:
+        try:
+            await self._reconcile(key)
+        except Exception as error:
+            self._failures[key] = self._failures.get(key, 0) + 1
+            self.add_after(key, delay(self._failures[key], error, longest=_LONGEST_DELAY))
+            if not (isinstance(error, ApiError) and error.status in (404, 409)):  # only a stale copy
+                self._log.failed(error, key=key)
+            return "retry"
+        if self._failures.pop(key, None) and not self._failures:
+            self._log.succeeded()
+        return "success"
