@@ -66,12 +66,16 @@ def alternative_name(host: str) -> x509.GeneralName:
         raise CertificateError(f"{host!r} is neither a host name nor an address") from None
 
 
-def covers(certificate: x509.Certificate, hosts: Iterable[str]) -> bool:
+def hosts_of(certificate: x509.Certificate) -> list[str]:
     try:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except x509.ExtensionNotFound:
-        return False
-    return set(map(alternative_name, hosts)) <= set(names)
+        return []
+    return [str(name.value) for name in names if isinstance(name, x509.DNSName | x509.IPAddress)]
+
+
+def covers(certificate: x509.Certificate, hosts: Iterable[str]) -> bool:
+    return {str(alternative_name(host).value) for host in hosts} <= set(hosts_of(certificate))
 
 
 def signed_by(certificate: x509.Certificate, ca: x509.Certificate) -> bool:

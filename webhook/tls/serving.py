@@ -33,7 +33,7 @@ class _Context(ssl.SSLContext):
         return self.successor is not None
 
     def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
-        return (self.successor or super()).wrap_bio(*args, **kwargs)
+        return ssl.SSLContext.wrap_bio(self.successor or self, *args, **kwargs)
 
 
 class ServingCertificate:
