@@ -8,6 +8,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -46,11 +47,19 @@ def read_context(files: list[Path], name: str | None) -> Context:
     context = entry("context", name)
     cluster = entry("cluster", context.get("cluster"))
     user = entry("user", context["user"]) if context.get("user") else {}
-    if not str(cluster.get("server")).startswith(("https://", "http://")):
+    if not _is_url(str(cluster.get("server"))):
         raise ClusterError(f'{where}: the server of cluster "{context["cluster"]}" is not an https:// URL')
     if "as" in user:  # Ignoring it would act with other rights than the file asks for.
         raise ClusterError(f'{where}: user "{context["user"]}" impersonates ("as"), which is not supported')
     return Context(name, str(context.get("namespace", "default")), cluster, user)
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("https", "http") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -93,6 +93,7 @@ class SecretKeeper:
                     await asyncio.sleep(_SHORTEST_PAUSE)
                     continue
                 problems.append(error)
+                self._published = None  # The overlap starts anew: others may have been cut off as well.
             problem = str(problems[0]) if problems else None
             if problem != reported or (not problem and self._served != served):
                 reported = problem
@@ -113,8 +114,6 @@ class SecretKeeper:
 
     async def _reconcile(self, problems: list[Exception]) -> None:
         """Does what it can: a refused write, say, is no reason not to serve what the Secret holds."""
-        # Whatever fails starts the overlap anew, since other replicas may have been cut off as well.
-        published, self._published = self._published, None
         # Read afresh and the Secret last, so that no patch takes a caBundle back to an older stage.
         registrations, unpublished = {}, list[Exception]()
         for path in (_MUTATING, _VALIDATING):
@@ -134,7 +133,7 @@ class SecretKeeper:
             self._hosts,
             now,
             request=request,
-            settled=stored == published and not unpublished and time.monotonic() >= self._settles_at,
+            settled=stored == self._published and not unpublished and time.monotonic() >= self._settles_at,
             published=[ca for each in registrations.values() for cas in _bundles(each) for ca in cas],
             served=self._served,
         )
@@ -148,11 +147,11 @@ class SecretKeeper:
                 with _noting(unpublished):
                     registrations[path] = await self._publish(path, registration, stored)
             self._serve(stored.serving, registrations.get(_MUTATING), now)
-            if not unpublished:
-                self._published = stored
-                if stored != published:
-                    self._settles_at = time.monotonic() + self._overlap
-        problems += unpublished
+            if stored != self._published:
+                self._published, self._settles_at = stored, time.monotonic() + self._overlap
+        if unpublished:
+            self._published = None
+            problems += unpublished
 
     async def _read(self, path: str, name: str) -> Json | None:
         """By a list, which the watch needs the permission for anyway."""
