@@ -1,0 +1,159 @@
+"""The OpenStack Zun provider of virtual-kubelet: its node, and what it does with a pod.
+
+Of a pod it passes on only the image, command, args, env, workingDir and imagePullPolicy of regular
+containers. Each walk below visits a field once, as every routed pod pays for it.
+"""
+
+import re
+from collections.abc import Iterator
+
+from webhook.providers.checks import Finding, Level
+from webhook.providers.zun_containers import container_findings, security_findings
+from webhook.scheduling.names import HOSTNAME, NODE_LABEL_PREFIX, Json
+from webhook.scheduling.pods import EMPTY, service_account
+from webhook.scheduling.requirements import Requirement
+
+NODE_LABEL = {"key": "type", "value": "virtual-kubelet"}
+NODE_NAME = "virtual-kubelet"
+TAINT = {"key": "virtual-kubelet.io/provider", "value": "openstack", "effect": "NoSchedule"}
+_STOCK_LABELS = {"type": "virtual-kubelet", "kubernetes.io/role": "agent", "beta.kubernetes.io/os": "linux"}
+
+CHECKS: dict[str, Level] = {
+    "limits": "Deny",
+    "volumes": "Deny",
+    "init-containers": "Deny",
+    "restart-policy": "Deny",
+    "security-context": "Deny",
+    "host-access": "Deny",
+    "status-env": "Deny",
+    "command-variables": "Deny",
+    "extended-resources": "Deny",
+    "names": "Deny",
+    "command": "Warn",
+    "probes": "Warn",
+    "requests": "Warn",
+    "pull-secrets": "Warn",
+    "image": "Warn",
+    "env": "Warn",
+    "empty-dir": "Warn",
+    "dns": "Warn",
+    "lifecycle": "Warn",
+    "service-account": "Warn",
+    "node-labels": "Warn",
+    "other": "Warn",
+}
+
+# Container names add up to 19 characters to the capsule's, in a column of 255.
+_MAX_CAPSULE_NAME = 236
+_TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
+_TOKEN_SECRET = re.compile(r".+-token-[a-z0-9]{5}")
+_NO_HOST = ("host-access", "Zun drops it, so the pod cannot do its job", "run the pod on a real node")
+_NO_DNS = ("dns", "Zun drops it and sets up no cluster DNS", "use names that Neutron resolves")
+# Fields that are lost whenever they are set: check, effect, remedy.
+_DROPPED = {
+    "initContainers": ("init-containers", "Zun never runs them", "move their work into a container"),
+    "hostNetwork": _NO_HOST,
+    "hostPID": _NO_HOST,
+    "hostIPC": _NO_HOST,
+    "shareProcessNamespace": _NO_HOST,
+    "runtimeClassName": ("security-context", "Zun ignores it and uses its own runtime", "remove it"),
+    "resourceClaims": (
+        "extended-resources",
+        "the node has no devices, so the pod stays Pending",
+        "remove them",
+    ),
+    "imagePullSecrets": ("pull-secrets", "Zun drops them", "give the Zun hosts the registry's credentials"),
+    "resources": ("requests", "Zun reserves and caps nothing", "do not rely on them"),
+    "dnsConfig": _NO_DNS,
+    "hostAliases": _NO_DNS,
+    "hostname": _NO_DNS,
+    "subdomain": _NO_DNS,
+    "activeDeadlineSeconds": ("lifecycle", "Zun never enforces it", "end the pod yourself"),
+    "readinessGates": ("other", "the provider overwrites the status, gates too", "do not rely on them"),
+    "ephemeralContainers": ("other", "Zun never runs them", "debug on a real node"),
+}
+
+
+def findings(metadata: Json, spec: Json, namespace: str) -> list[Finding]:
+    """Every check but `node-labels`, which judges the patched affinity."""
+    found: list[Finding] = []
+    for field, value in spec.items():
+        if field in _DROPPED and value:
+            check, effect, remedy = _DROPPED[field]
+            found.append(Finding(check, f"spec.{field}", effect, remedy))
+    found += _pod_findings(metadata, spec, namespace)
+    if security := spec.get("securityContext"):
+        found += security_findings(security, "spec.securityContext")
+    container_findings(spec, found)
+    if volumes := spec.get("volumes"):
+        found += _volume_findings(volumes, spec.get("containers") or [])
+    return found
+
+
+def _pod_findings(metadata: Json, spec: Json, namespace: str) -> Iterator[Finding]:
+    if spec.get("restartPolicy") in ("Never", "OnFailure"):
+        effect = "Zun ignores it, so work repeats or never ends"
+        yield Finding("restart-policy", "spec.restartPolicy", effect, "run Jobs on real nodes")
+    if spec.get("hostUsers") is False:
+        yield Finding("security-context", "spec.hostUsers", "Zun ignores it and makes no user namespace")
+    if len(namespace) + 1 + len(metadata.get("name") or "") > _MAX_CAPSULE_NAME:
+        effect = f"with the namespace it passes the {_MAX_CAPSULE_NAME} characters that Zun can store"
+        yield Finding("names", "metadata.name", effect, "shorten it")
+    if (spec.get("dnsPolicy") or "ClusterFirst") != "ClusterFirst":
+        yield Finding(_NO_DNS[0], "spec.dnsPolicy", *_NO_DNS[1:])
+    if spec.get("terminationGracePeriodSeconds") not in (None, 30):
+        field = "spec.terminationGracePeriodSeconds"
+        yield Finding("lifecycle", field, "Zun ignores it", "do not rely on it")
+    if service_account(spec) != "default":
+        effect = "Zun mounts no token"
+        yield Finding("service-account", "spec.serviceAccountName", effect, "pass credentials in env")
+    for key, value in (metadata.get("annotations") or EMPTY).items():
+        # Before 1.30 these profiles were annotations.
+        if ".security." in key and ("apparmor." in key or "seccomp." in key) and value != "unconfined":
+            yield Finding("security-context", f"metadata.annotations[{key}]", "Zun applies no profile")
+
+
+def _volume_findings(volumes: list[Json], containers: list[Json]) -> Iterator[Finding]:
+    by_name = {volume.get("name"): volume for volume in volumes}
+    users: dict[str, set[int]] = {}
+    for index, container in enumerate(containers):
+        for mount in container.get("volumeMounts") or ():
+            name = mount.get("name")
+            if mount.get("mountPath") != _TOKEN_PATH or not _is_token(by_name.get(name, EMPTY)):
+                users.setdefault(name, set()).add(index)
+    for name, mounted_by in users.items():
+        field = f"spec.volumes[{name}]"
+        # A volume that names no source is an emptyDir.
+        sources = {key for key, value in by_name.get(name, EMPTY).items() if value is not None}
+        if name not in by_name or sources - {"name", "emptyDir"}:
+            effect = "Zun mounts nothing, so files are missing and writes are lost"
+            yield Finding("volumes", field, effect, "use env, or a real node")
+        elif len(mounted_by) > 1:
+            effect = "Zun does not share it between containers"
+            yield Finding("volumes", field, effect, "share over localhost, or use a real node")
+        else:
+            yield Finding("empty-dir", field, "Zun drops it", "make sure that the image has the path")
+
+
+def _is_token(volume: Json) -> bool:
+    """The automatic service-account token: a Secret in old clusters, projected in new ones."""
+    if secret := volume.get("secret"):
+        return _TOKEN_SECRET.fullmatch(secret.get("secretName") or "") is not None
+    sources = (volume.get("projected") or EMPTY).get("sources") or ()
+    return (volume.get("name") or "").startswith("kube-api-access-") and any(
+        "serviceAccountToken" in source for source in sources
+    )
+
+
+def lacks_label(requirement: Requirement, label: Requirement) -> bool:
+    """Whether the stock node, known by `label`, fails a requirement."""
+    key = requirement.key
+    # Its name may be anything, and the controller sets Usher's own labels.
+    if requirement.is_field or key in (HOSTNAME, label.key) or key.startswith(NODE_LABEL_PREFIX):
+        return False
+    return not requirement.admits(_STOCK_LABELS.get(key))
+
+
+def label_finding(requirement: Requirement) -> Finding:
+    effect = "the stock Zun node does not meet it, so the pod stays Pending"
+    return Finding("node-labels", str(requirement), effect, "label the node, or drop the requirement")

@@ -1,0 +1,142 @@
+"""What the Zun provider does with containers and security contexts."""
+
+import re
+from collections.abc import Iterator
+
+from webhook.providers.checks import Finding
+from webhook.scheduling.names import Json
+from webhook.scheduling.pods import EMPTY
+
+# Zun's schema looks for two adjacent name characters anywhere in the image.
+_IMAGE_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]")
+# `$$` escapes a reference. The name's length is bounded to keep the scan linear.
+_VARIABLE = re.compile(r"\$\$|\$\(([^)]{1,253})\)")
+_NO_PROBES = ("probes", "Zun runs no probes", "expect traffic as soon as the container starts")
+_NO_TERMINAL = ("other", "Zun drops it, so a shell exits at once", "give a lasting command")
+_DROPPED = {
+    "command": ("command", "Zun runs the image's ENTRYPOINT before it", "use args, or an image without one"),
+    "livenessProbe": _NO_PROBES,
+    "readinessProbe": _NO_PROBES,
+    "startupProbe": _NO_PROBES,
+    "lifecycle": ("lifecycle", "Zun runs no hooks", "do their work in the process"),
+    "volumeDevices": ("volumes", "Zun attaches no devices", "run the pod on a real node"),
+    "stdin": _NO_TERMINAL,
+    "tty": _NO_TERMINAL,
+}
+_ANONYMOUS = "Zun ignores it and runs the image as it is"
+_WAIVE = "remove it, or set the check to Warn"
+_REAL_NODE = "run the pod on a real node"
+
+
+def container_findings(spec: Json, found: list[Finding]) -> None:
+    for index, container in enumerate(spec.get("containers") or ()):
+        path = f"spec.containers[{index}]"
+        for field, value in container.items():
+            if field in _DROPPED and value:
+                check, effect, remedy = _DROPPED[field]
+                found.append(Finding(check, f"{path}.{field}", effect, remedy))
+        found += _image_findings(container, path)
+        if resources := container.get("resources"):
+            found += _resource_findings(resources, path, is_sent=True)
+        if security := container.get("securityContext"):
+            found += security_findings(security, f"{path}.securityContext")
+        for port in container.get("ports") or ():
+            if port.get("hostPort"):
+                found.append(Finding("host-access", f"{path}.ports.hostPort", "Zun opens no host port"))
+        if container.get("env") or container.get("envFrom"):
+            found += _env_findings(container, path)
+            found += _variable_findings(container, path)
+    # These never run, but their env is resolved and the scheduler counts their requests.
+    for index, container in enumerate(spec.get("initContainers") or ()):
+        path = f"spec.initContainers[{index}]"
+        found += (each for each in _env_findings(container, path) if each.check == "status-env")
+        found += _resource_findings(container.get("resources") or EMPTY, path, is_sent=False)
+
+
+def _image_findings(container: Json, path: str) -> Iterator[Finding]:
+    image = container.get("image") or ""
+    if len(image) > 255 or not _IMAGE_NAME.search(image):
+        effect = "Zun rejects this image name"
+        yield Finding("names", f"{path}.image", effect, "use 2 to 255 characters, with the registry")
+    if "@" in image:
+        effect = "Zun's Docker driver pulls the tag, not the digest"
+        yield Finding("image", f"{path}.image", effect, "use a tag that never moves")
+    if container.get("imagePullPolicy") == "Never":
+        yield Finding("image", f"{path}.imagePullPolicy", "Zun pulls anyway", "push the image to a registry")
+
+
+def _resource_findings(resources: Json, path: str, is_sent: bool) -> Iterator[Finding]:
+    requests, limits = resources.get("requests") or EMPTY, resources.get("limits") or EMPTY
+    if limits and is_sent:
+        effect = "any limit crashes the Zun provider"
+        yield Finding("limits", f"{path}.resources.limits", effect, "remove it, and any LimitRange default")
+    if (requests or limits) and is_sent:
+        yield Finding("requests", f"{path}.resources.requests", "Zun reserves nothing", "do not rely on them")
+    # A limit without a request becomes one.
+    for name, quantity in (limits | requests).items():
+        if name not in ("cpu", "memory") and str(quantity) != "0":
+            effect = "the Zun node has none, so the pod stays Pending"
+            yield Finding("extended-resources", f"{path}.resources.requests[{name}]", effect)
+
+
+def _env_findings(container: Json, path: str) -> Iterator[Finding]:
+    in_clear = ("Zun stores the Secret's value in clear", "use a real node for secrets")
+    for variable in container.get("env") or ():
+        source = variable.get("valueFrom")
+        if not source:
+            if not variable.get("value"):
+                effect = "Zun omits an empty value, so the image's default wins"
+                yield Finding("env", f"{path}.env[{variable.get('name')}]", effect, "give it a value")
+        elif reference := source.get("fieldRef"):
+            if (reference.get("fieldPath") or "").startswith("status."):
+                effect = "the provider cannot resolve status fields, so the pod stays Pending"
+                yield Finding("status-env", f"{path}.env[{variable.get('name')}]", effect)
+        elif source.get("secretKeyRef"):
+            yield Finding("env", f"{path}.env[{variable.get('name')}]", *in_clear)
+        elif not source.get("configMapKeyRef"):
+            effect = "the provider omits this kind of variable"
+            yield Finding("env", f"{path}.env[{variable.get('name')}]", effect, "give it a plain value")
+    for source in container.get("envFrom") or ():
+        if source.get("secretRef"):
+            yield Finding("env", f"{path}.envFrom", *in_clear)
+
+
+def _variable_findings(container: Json, path: str) -> Iterator[Finding]:
+    for field in ("command", "args"):
+        text = "\n".join(container.get(field) or ())
+        if "$(" not in text or not (used := set(_VARIABLE.findall(text)) - {""}):
+            continue
+        remedy = "let a shell expand it"
+        if declared := used & {variable.get("name") for variable in container.get("env") or ()}:
+            yield Finding(
+                "command-variables", f"{path}.{field}", f"Zun does not expand $({min(declared)})", remedy
+            )
+        elif container.get("envFrom"):
+            yield Finding("command", f"{path}.{field}", "Zun does not expand variables from envFrom", remedy)
+
+
+def security_findings(context: Json, path: str) -> Iterator[Finding]:
+    """For a pod or a container. A value that restricts nothing loses nothing."""
+    for field, value in context.items():
+        if value is None:
+            continue
+        if field == "capabilities":
+            if value.get("add"):
+                yield Finding("host-access", f"{path}.capabilities.add", "Zun grants none", _REAL_NODE)
+            if value.get("drop"):
+                yield Finding("security-context", f"{path}.capabilities.drop", _ANONYMOUS, _WAIVE)
+        elif field in ("privileged", "sysctls") and value:
+            yield Finding("host-access", f"{path}.{field}", "Zun drops it", _REAL_NODE)
+        elif field in ("fsGroup", "supplementalGroups") and value != []:
+            yield Finding("other", f"{path}.{field}", "Zun adds no groups")
+        elif _restricts(field, value):
+            yield Finding("security-context", f"{path}.{field}", _ANONYMOUS, _WAIVE)
+
+
+def _restricts(field: str, value: object) -> bool:
+    if field == "allowPrivilegeEscalation":
+        return value is False
+    if field in ("seccompProfile", "appArmorProfile"):
+        return isinstance(value, dict) and value.get("type") not in (None, "Unconfined")
+    restricting = ("runAsUser", "runAsGroup", "runAsNonRoot", "readOnlyRootFilesystem", "seLinuxOptions")
+    return field in restricting and bool(value)

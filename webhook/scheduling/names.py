@@ -1,0 +1,50 @@
+"""The names and syntax that Kubernetes fixes, and the names that Usher adds."""
+
+import re
+from typing import Any
+
+Json = dict[str, Any]
+
+HOSTNAME = "kubernetes.io/hostname"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+RULES_ANNOTATION = "pod-usher.io/rules"
+MODE_ANNOTATION = "pod-usher.io/mode"
+POLICY_LABEL = "pod-usher.io/policy"
+POLICY_KEY = "policy.yaml"
+
+# NodeRestriction keeps a kubelet from setting labels under this prefix on its own node.
+NODE_LABEL_PREFIX = "pod-usher.node-restriction.kubernetes.io/"
+INIT_LABEL_PREFIX = f"{NODE_LABEL_PREFIX}init."
+EXCLUDED_LABEL_PREFIX = f"{NODE_LABEL_PREFIX}excluded."
+UNSTABLE_LABEL = f"{NODE_LABEL_PREFIX}unstable"
+INIT_DONE = "done"
+
+_LABEL_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
+
+
+def is_dns_label(text: str) -> bool:
+    return len(text) <= 63 and _DNS_LABEL.fullmatch(text) is not None
+
+
+def is_dns_subdomain(text: str) -> bool:
+    return len(text) <= 253 and all(_DNS_LABEL.fullmatch(part) for part in text.split("."))
+
+
+def is_label_value(text: str) -> bool:
+    return text == "" or _LABEL_NAME.fullmatch(text) is not None
+
+
+def is_label_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    return (not slash or is_dns_subdomain(prefix)) and _LABEL_NAME.fullmatch(name) is not None
+
+
+def as_integer(text: str) -> int | None:
+    """A label value as the operators Gt and Lt read it: a 64-bit integer, or nothing."""
+    if text.isascii() and text.isdigit() and len(text) <= 63 and int(text) < 2**63:
+        return int(text)
+    return None

@@ -1,0 +1,86 @@
+"""Facts read from a raw pod."""
+
+from collections.abc import Sequence
+
+from webhook.scheduling.budget import Budget
+from webhook.scheduling.names import NAMESPACE_NAME, REQUIRED, Json
+from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.terms import Term
+
+EMPTY: Json = {}  # stands in for an absent map; never written to
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+
+
+def controller_of(metadata: Json) -> Json | None:
+    references: Sequence[Json] = metadata.get("ownerReferences") or ()
+    for reference in references:
+        if reference.get("controller"):
+            return reference
+    return None
+
+
+def owner_kinds(metadata: Json) -> tuple[str, ...]:
+    """The kinds that stand for the pod's controller, in lower case."""
+    controller = controller_of(metadata)
+    if controller is None:
+        return ("none",)
+    kind = (controller.get("kind") or "").lower()
+    # Only a Deployment puts this label on its ReplicaSets' pods.
+    if kind == "replicaset" and "pod-template-hash" in (metadata.get("labels") or EMPTY):
+        return (kind, "deployment")
+    return (kind,)
+
+
+def is_mirror(metadata: Json) -> bool:
+    return MIRROR_ANNOTATION in (metadata.get("annotations") or EMPTY)
+
+
+def service_account(spec: Json) -> str:
+    return spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
+
+
+def all_containers(spec: Json) -> list[Json]:
+    return [*(spec.get("containers") or ()), *(spec.get("initContainers") or ())]
+
+
+def images(spec: Json) -> list[str]:
+    return [container.get("image") or "" for container in all_containers(spec)]
+
+
+def resource_names(spec: Json) -> set[str]:
+    """Limits count too: the API server copies them to missing requests, but not in a template."""
+    names: set[str] = set()
+    for container in all_containers(spec):
+        resources = container.get("resources") or EMPTY
+        names.update(resources.get("requests") or (), resources.get("limits") or ())
+    return names
+
+
+def node_affinity(spec: Json) -> Json:
+    return (spec.get("affinity") or EMPTY).get("nodeAffinity") or EMPTY
+
+
+def required_terms(spec: Json, budget: Budget | None = None) -> Sequence[Term] | None:
+    """None where the pod requires nothing."""
+    required = node_affinity(spec).get(REQUIRED)
+    if required is None:
+        return None
+    return [Term.parse(each or EMPTY, budget) for each in required.get("nodeSelectorTerms") or ()]
+
+
+def selector_term(spec: Json) -> Term | None:
+    """The `nodeSelector`, which holds whichever required term the node meets."""
+    if selector := spec.get("nodeSelector"):
+        return Term.of(Requirement.equal(key, value or "") for key, value in selector.items())
+    return None
+
+
+def namespace_labels(namespace: Json) -> dict[str, str]:
+    """With the name label, which API servers before 1.21 do not add."""
+    metadata = namespace["metadata"]
+    return {**(metadata.get("labels") or EMPTY), NAMESPACE_NAME: metadata["name"]}
+
+
+def display_name(metadata: Json) -> str:
+    """A pod made from a template has no name yet."""
+    return str(metadata.get("name") or metadata.get("generateName") or "")

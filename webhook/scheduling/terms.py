@@ -1,0 +1,149 @@
+"""Node selector terms: ORed with each other, ANDed within."""
+
+from collections.abc import Iterable, Sequence
+
+from webhook.scheduling.budget import Budget, TooComplexError
+from webhook.scheduling.names import Json
+from webhook.scheduling.requirements import Labels, Requirement, can_hold_together
+
+MAX_TERMS = 256
+_PRODUCT_STEPS = 60  # what it costs to build one term, whatever its size
+
+_Groups = dict[tuple[str, bool], list[Requirement]]
+
+
+class Term:
+    """A term as written, so that unknown fields survive, beside its parsed requirements."""
+
+    __slots__ = ("_by_key", "possible", "raw", "requirements")
+
+    def __init__(
+        self, raw: Json, requirements: dict[Requirement, Json], by_key: _Groups, possible: bool
+    ) -> None:
+        self.raw = raw
+        self.requirements = requirements
+        self._by_key = by_key
+        self.possible = possible
+
+    @classmethod
+    def parse(cls, raw: Json, budget: Budget | None = None) -> "Term":
+        requirements = {Requirement.parse(each): each for each in raw.get("matchExpressions") or ()}
+        for each in raw.get("matchFields") or ():
+            requirements[Requirement.parse(each, is_field=True)] = each
+        return cls._judged(raw, requirements, all(map(Requirement.is_valid, requirements)), budget)
+
+    @classmethod
+    def of(cls, requirements: Iterable[Requirement]) -> "Term":
+        spelled = {each: each.raw for each in requirements}
+        return cls._judged(_with_requirements({}, spelled), spelled, True, None)
+
+    @classmethod
+    def _judged(
+        cls, raw: Json, requirements: dict[Requirement, Json], valid: bool, budget: Budget | None
+    ) -> "Term":
+        by_key: _Groups = {}
+        for each in requirements:
+            by_key.setdefault((each.key, each.is_field), []).append(each)
+        # An empty term is valid, and matches nothing.
+        possible = valid and bool(by_key) and all(_holds(group, budget) for group in by_key.values())
+        return cls(raw, requirements, by_key, possible)
+
+    def joined(self, other: "Term", budget: Budget) -> "Term":
+        """Both at once. Only the keys of `other` are judged anew."""
+        budget.spend(_PRODUCT_STEPS + len(self.requirements) // 4 + 10 * len(other.requirements))
+        added = {each: raw for each, raw in other.requirements.items() if each not in self.requirements}
+        by_key = dict(self._by_key)
+        possible = self.possible and other.possible
+        for key, group in other._by_key.items():
+            if key in by_key:
+                group = by_key[key] + [each for each in group if each in added]
+                possible = possible and _holds(group, budget)
+            by_key[key] = group
+        return Term(_with_requirements(self.raw, added), self.requirements | added, by_key, possible)
+
+    def contains(self, other: "Term") -> bool:
+        return other.requirements.keys() <= self.requirements.keys()
+
+    def clash(self, other: "Term", budget: Budget | None = None) -> tuple[Requirement, Requirement] | None:
+        """A requirement of each, on a key where no node can meet both terms."""
+        for key in sorted(self._by_key.keys() & other._by_key.keys()):
+            mine, theirs = self._by_key[key], other._by_key[key]
+            if not _holds(mine + theirs, budget):
+                return (
+                    next((each for each in mine[:10] if not _holds([each, *theirs], budget)), mine[0]),
+                    next((each for each in theirs[:10] if not _holds([each, *mine], budget)), theirs[0]),
+                )
+        return None
+
+    def unmet(self, name: str, labels: Labels) -> list[Requirement]:
+        """The requirements that a node fails."""
+        return [
+            each
+            for each in self.requirements
+            if not each.admits(name if each.is_field else labels.get(each.key))
+        ]
+
+    def admits(self, name: str, labels: Labels) -> bool:
+        return self.possible and not self.unmet(name, labels)
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.requirements)) or "an empty term"
+
+
+def _holds(group: list[Requirement], budget: Budget | None) -> bool:
+    if len(group) == 1 and group[0].operator != "Lt" and group[0].operator != "Gt":
+        return True
+    if budget:
+        # Judging a key tries each listed value on each requirement.
+        listed = min((len(each.values) for each in group if each.operator == "In"), default=0)
+        budget.spend(20 + len(group) * (1 + 2 * listed))
+    return can_hold_together(group)
+
+
+def _with_requirements(raw: Json, added: dict[Requirement, Json]) -> Json:
+    result = dict(raw)
+    for field, is_field in (("matchExpressions", False), ("matchFields", True)):
+        if more := [spelled for each, spelled in added.items() if each.is_field is is_field]:
+            result[field] = [*(raw.get(field) or ()), *more]
+    return result
+
+
+def is_open(term: Term, fixed: Term | None, budget: Budget | None = None) -> bool:
+    """Whether a node could meet `term` beside what `nodeSelector` fixes."""
+    if fixed is None:
+        return term.possible
+    if budget:
+        budget.spend(5 + min(len(term.requirements), len(fixed.requirements)))
+    return term.possible and term.clash(fixed, budget) is None
+
+
+def narrow(
+    terms: Sequence[Term] | None, alternatives: Sequence[Term], fixed: Term | None, limit: int, budget: Budget
+) -> Sequence[Term] | None:
+    """Terms for exactly the nodes that `terms` (None: all) and one of `alternatives` admit.
+
+    Returns `terms` itself if nothing need change, and None if no node is left.
+    """
+    if terms is None:
+        return [each for each in alternatives if is_open(each, fixed, budget)] or None
+    result: list[Term] = []
+    any_open = changed = False
+    lookups = sum(3 + len(each.requirements) for each in alternatives)
+    for term in terms:
+        budget.spend(lookups)
+        term_is_open = is_open(term, fixed, budget)
+        # Adding to a term that matches nothing could make it match.
+        if not term.possible or any(map(term.contains, alternatives)):
+            result.append(term)
+            any_open |= term_is_open
+        else:
+            changed = True
+            for alternative in alternatives if term_is_open else ():
+                if is_open(product := term.joined(alternative, budget), fixed, budget):
+                    result.append(product)
+                    any_open = True
+        if len(result) > limit:
+            raise TooComplexError(f"the pod would have more than {limit} required node selector terms")
+    if not any_open:
+        return None
+    return result if changed else terms
