@@ -1,0 +1,14 @@
+"""The policy that Usher serves when it is given none."""
+
+DEFAULT_POLICY = b"""\
+apiVersion: pod-usher.io/v1
+kind: Policy
+virtualNodes:
+  zun:
+    provider: Zun
+rules:
+  - name: to-zun
+    match:
+      podSelector: {matchLabels: {pod-usher.io/target: zun}}
+    route: {to: zun}
+"""

@@ -1,0 +1,131 @@
+"""From the bytes of a file, or from a ConfigMap, to a compiled policy. Every failure is an InvalidError."""
+
+import base64
+import binascii
+from dataclasses import replace
+from functools import cache
+from typing import get_args
+
+from webhook.policy import models
+from webhook.policy.compiled import Policy
+from webhook.policy.compiler import compile_policy
+from webhook.policy.default import DEFAULT_POLICY
+from webhook.policy.documents import MAX_EXPANDED, MIB, Block, Document, Map, Seq, decode, parse
+from webhook.policy.mistakes import InvalidError, Mistake
+from webhook.policy.validation import Scope, validate
+from webhook.policy.values import Mode
+from webhook.scheduling.names import MODE_ANNOTATION, POLICY_KEY, Json
+from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.shape import SHAPES, wrong_type
+from webhook.scheduling.text import quoted, suggestion
+
+MAX_POLICY = MIB
+MAX_FILE = MAX_EXPANDED  # a ConfigMap adds indentation, and may stand among other manifests
+
+
+@cache
+def default_policy() -> Policy:
+    return load_file(DEFAULT_POLICY, "the embedded policy")
+
+
+def load_file(data: bytes, source: str) -> Policy:
+    """A policy, or manifests with one ConfigMap that holds a policy."""
+    text = _text(data, source)
+    _check_size(text, source, MAX_FILE if "ConfigMap" in text else MAX_POLICY)
+    documents = parse(text, source)
+    found = [
+        each for each in documents if isinstance(each.value, Map) and each.value.get("kind") == "ConfigMap"
+    ]
+    if not found:
+        _check_size(text, source, MAX_POLICY)
+        return _compile(text, documents, source)
+    for each in found:
+        if problem := wrong_type(each.value, SHAPES["ConfigMap"]):
+            raise InvalidError(source, [Mistake(each.line, "", problem)])
+    holders = [each for each in found if policy_data(each.value) is not None] or found[:1]
+    if len(holders) > 1:
+        raise InvalidError(
+            source, [Mistake(holders[1].line, "", "a second ConfigMap holds a policy; give one")]
+        )
+    if holders[0].repeated_keys:
+        raise InvalidError(source, holders[0].repeated_keys)
+    return _load_written_configmap(holders[0].value, source)
+
+
+def _load_written_configmap(configmap: Map, source: str) -> Policy:
+    data = configmap.get("data") or EMPTY
+    if isinstance(data.get(POLICY_KEY), Block) and isinstance(data, Map):
+        policy = load_policy(data[POLICY_KEY].encode(), source, first_line=data.lines[POLICY_KEY] + 1)
+    else:
+        policy = load_policy(policy_data(configmap), f"{source} ({POLICY_KEY})")
+    return with_mode(policy, mode_override(configmap, source))
+
+
+def load_policy(data: bytes | None, source: str, first_line: int = 1) -> Policy:
+    """`data` is None where a ConfigMap lacks the key."""
+    if data is None:
+        raise InvalidError(source, [Mistake(None, "", f"the ConfigMap has no key {POLICY_KEY}")])
+    text = _text(data, source)
+    _check_size(text, source, MAX_POLICY)
+    return _compile(text, parse(text, source, first_line), source)
+
+
+def policy_data(configmap: Json) -> bytes | None:
+    text = (configmap.get("data") or EMPTY).get(POLICY_KEY)
+    if text is not None:
+        return str(text).encode()
+    # This is where `kubectl create configmap` puts a file that is not UTF-8.
+    encoded = (configmap.get("binaryData") or EMPTY).get(POLICY_KEY)
+    try:
+        return None if encoded is None else base64.b64decode(encoded.encode())
+    except binascii.Error:
+        return None
+
+
+def mode_override(configmap: Json, source: str) -> str | None:
+    """The mode that the ConfigMap's annotation sets."""
+    written = ((configmap.get("metadata") or EMPTY).get("annotations") or EMPTY).get(MODE_ANNOTATION)
+    if not written:
+        return None
+    modes: tuple[str, ...] = get_args(Mode)
+    if (mode := str(written).strip().capitalize()) in modes:
+        return mode
+    message = f"{quoted(written)} is not a mode; {suggestion(written, modes)}"
+    raise InvalidError(source, [Mistake(None, f"metadata.annotations[{MODE_ANNOTATION}]", message)])
+
+
+def with_mode(policy: Policy, mode: str | None) -> Policy:
+    return policy if mode in (None, policy.mode) else replace(policy, mode=str(mode))
+
+
+def _text(data: bytes, source: str) -> str:
+    # Every value must be ASCII, so bytes of an old code page can only be in comments, or be mistakes anyway.
+    return decode(data, source, errors="replace")
+
+
+def _check_size(text: str, source: str, limit: int) -> None:
+    if len(text) > limit or len(text.encode()) > limit:
+        raise InvalidError(source, [Mistake(None, "", f"a policy may be at most {MAX_POLICY // MIB} MiB")])
+
+
+def _compile(text: str, documents: list[Document], source: str) -> Policy:
+    if not text.strip():  # more likely a failed copy than a wish to drop every rule
+        raise InvalidError(
+            source, [Mistake(None, "", 'it is empty; write "rules: []" for a policy of no rules')]
+        )
+    if len(documents) > 1:
+        message = "a second YAML document begins here; a policy is one"
+        raise InvalidError(source, [Mistake(documents[1].line, "", message)])
+    document = documents[0] if documents else Document({}, 1, [])
+    written = document.value if isinstance(document.value, dict) else EMPTY
+    if "metadata" in written and str(written.get("kind", "Policy")).lower() != "policy":
+        message = f"this is a {quoted(written['kind'])}, not a policy or a ConfigMap that holds one"
+        raise InvalidError(source, [Mistake(document.line, "", message)])
+    scope = Scope(_keys(written.get("virtualNodes")), _keys(written.get("nodeInit")))
+    model = validate(models.Policy, document, source, scope)
+    rules = written.get("rules")
+    return compile_policy(model, text, rules.lines if isinstance(rules, Seq) else [])
+
+
+def _keys(value: object) -> dict[str, object]:
+    return value if isinstance(value, dict) else EMPTY

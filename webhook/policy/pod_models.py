@@ -1,0 +1,124 @@
+"""The parts of a policy that are written as in a pod, and validated as strictly."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from webhook.policy.validation import Model
+from webhook.policy.values import LabelKey, LabelValue, NodeName, RuleValue, any_case
+from webhook.scheduling.names import as_integer
+from webhook.scheduling.terms import MAX_TERMS
+
+Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+TolerationOperator = Literal["Equal", "Exists"]
+LabelOperator = Literal["In", "NotIn", "Exists", "DoesNotExist"]
+NodeOperator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+FieldOperator = Literal["In", "NotIn"]
+
+_BLANK_IS_ABSENT = BeforeValidator(lambda value: None if value == "" else value)
+
+
+def _check_values(operator: str, values: list[str]) -> None:
+    if operator in ("In", "NotIn") and not values:
+        raise ValueError(f"the operator {operator} needs values")
+    if operator in ("Exists", "DoesNotExist") and values:
+        raise ValueError(f"the operator {operator} takes no values")
+    if operator in ("Gt", "Lt") and (len(values) != 1 or as_integer(values[0]) is None):
+        raise ValueError(f"the operator {operator} needs one value, a whole number that is not negative")
+
+
+class Selective(Model):
+    @classmethod
+    def all_keys_are_empty(cls) -> None:
+        raise ValueError("its keys are all empty, which would select everything; write {} to mean that")
+
+
+class LabelExpression(Model):
+    key: LabelKey = Field(description="The label's key.")
+    operator: Annotated[LabelOperator, any_case(LabelOperator)] = Field(description="How it is compared.")
+    values: list[LabelValue] = Field([], description="For In and NotIn.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _check_values(self.operator, self.values)
+        return self
+
+
+class LabelSelector(Selective):
+    match_labels: dict[LabelKey, LabelValue] = Field({}, description="Labels that must all be there.")
+    match_expressions: list[LabelExpression] = Field([], description="Requirements that must all hold.")
+
+
+class NodeExpression(Model):
+    key: LabelKey = Field(description="The node label's key.")
+    operator: Annotated[NodeOperator, any_case(NodeOperator)] = Field(description="How it is compared.")
+    values: list[RuleValue] = Field([], description="For In and NotIn; one whole number for Gt and Lt.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _check_values(self.operator, self.values)
+        return self
+
+
+class NodeField(Model):
+    key: Literal["metadata.name"] = Field(description="The only field that the scheduler knows.")
+    operator: Annotated[FieldOperator, any_case(FieldOperator)] = Field(description="How it is compared.")
+    values: list[NodeName] = Field(min_length=1, max_length=1, description="Exactly one node name.")
+
+
+class NodeSelectorTerm(Model):
+    match_expressions: list[NodeExpression] = Field([], description="Requirements on the node's labels.")
+    match_fields: list[NodeField] = Field([], description="Requirements on the node's name.")
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not self.match_expressions and not self.match_fields:
+            raise ValueError("an empty term matches no node; give it matchExpressions")
+        return self
+
+
+class PreferredTerm(Model):
+    weight: int = Field(ge=1, le=100, description="From 1 to 100.")
+    preference: NodeSelectorTerm = Field(description="The nodes that are preferred.")
+
+
+class NodeAffinity(Model):
+    required: list[NodeSelectorTerm] = Field(
+        [], max_length=MAX_TERMS, description="The node must meet one of these, beside what the pod requires."
+    )
+    preferred: list[PreferredTerm] = Field([], description="Each is appended unless the pod has it.")
+
+
+class Taint(Model):
+    key: LabelKey = Field(description="The taint's key.")
+    value: LabelValue = Field("", description="Its value. Without one, routed pods tolerate any value.")
+    effect: Annotated[Effect, any_case(Effect)] = Field("NoSchedule", description="Its effect.")
+
+
+class Toleration(Model):
+    key: Annotated[LabelKey | None, _BLANK_IS_ABSENT] = Field(
+        None, description="The taint's key. Without one, and with the operator Exists, every key."
+    )
+    operator: Annotated[
+        Annotated[TolerationOperator, any_case(TolerationOperator)] | None, _BLANK_IS_ABSENT
+    ] = Field(None, description="Equal unless given.")
+    value: RuleValue = Field("", description="The taint's value, or $(namespace).")
+    effect: Annotated[Annotated[Effect, any_case(Effect)] | None, _BLANK_IS_ABSENT] = Field(
+        None, description="Every effect unless given."
+    )
+    toleration_seconds: int | None = Field(
+        None,
+        ge=-(2**63),
+        lt=2**63,
+        description="For NoExecute: how long the pod stays. Forever unless given.",
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.key and self.operator != "Exists":
+            raise ValueError("a toleration without a key needs the operator Exists")
+        if self.value and self.operator == "Exists":
+            raise ValueError("the operator Exists takes no value")
+        if self.toleration_seconds is not None and self.effect != "NoExecute":
+            raise ValueError("tolerationSeconds needs the effect NoExecute")
+        return self

@@ -1,0 +1,153 @@
+"""Strict pydantic models, and their errors as mistakes with a line, a key and a suggestion."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from webhook.policy.documents import Document, Map, Seq
+from webhook.policy.mistakes import InvalidError, Mistake
+from webhook.scheduling.text import quoted, suggestion
+
+_WANTED = {
+    "string_type": "text",
+    "list_type": "a list",
+    "dict_type": "a map",
+    "model_type": "a map",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+}
+_FAILED = object()
+
+
+@dataclass
+class Scope:
+    """The names that a document may refer to. Known beforehand, so that all mistakes show in one pass."""
+
+    virtual_nodes: Collection[str] = ()
+    node_inits: Collection[str] = ()
+    rule_names: set[str] = field(default_factory=set)
+    # The input is kept beside the result, or another object could take its id.
+    validated: dict[tuple[type, str | None, int], tuple[object, object]] = field(default_factory=dict)
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and None in data.values():
+            known = fields_by_key(cls)
+            kept = {key: value for key, value in data.items() if value is not None or key not in known}
+            if not kept:
+                cls.all_keys_are_empty()
+            return kept
+        return data
+
+    @classmethod
+    def all_keys_are_empty(cls) -> None:
+        """A model may object by raising ValueError."""
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _once(cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        """What an alias repeats is judged once, so time and memory follow the file and not its expansion."""
+        if not isinstance(value, Map | Seq) or not isinstance(info.context, Scope):
+            return handler(value)
+        validated, key = info.context.validated, (cls, info.field_name, id(value))
+        if key not in validated:
+            validated[key] = (value, _FAILED)
+            validated[key] = (value, handler(value))
+        if (result := validated[key][1]) is _FAILED:
+            raise PydanticCustomError("reported", "its mistakes are reported at the anchor")
+        return result
+
+
+M = TypeVar("M", bound=Model)
+
+
+@cache
+def fields_by_key(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {info.alias or name: info for name, info in model.model_fields.items()}
+
+
+def validate(model: type[M], document: Document, source: str, scope: Scope | None = None) -> M:
+    """Raises InvalidError with every mistake."""
+    try:
+        result = model.model_validate(document.value, context=scope or Scope())
+    except ValidationError as error:
+        details = (each for each in error.errors(include_url=False) if each["type"] != "reported")
+        found = [Mistake(*locate(document, each["loc"]), _message(model, each)) for each in details]
+        raise InvalidError(source, [*document.repeated_keys, *found]) from None
+    if document.repeated_keys:
+        raise InvalidError(source, document.repeated_keys)
+    return result
+
+
+def locate(document: Document, location: Sequence[str | int]) -> tuple[int | None, str]:
+    """The line and the path of a key. A missing key has its parent's line."""
+    value, line, path = document.value, document.line, ""
+    for part in location:
+        # pydantic marks a map's key, and a lone matcher was put into a list.
+        if part == "[key]" or (isinstance(part, int) and not isinstance(value, list)):
+            continue
+        path += f"[{part}]" if isinstance(part, int) else f".{part}"
+        if isinstance(value, list) and isinstance(part, int):
+            line = value.lines[part] if isinstance(value, Seq) else line
+            value = value[part]
+        elif isinstance(value, dict) and part in value:
+            line = value.lines[str(part)] if isinstance(value, Map) else line
+            value = value[part]
+    return line or None, path.removeprefix(".")
+
+
+def _message(root: type[BaseModel], error: ErrorDetails) -> str:
+    kind, given = error["type"], error["input"]
+    if kind == "extra_forbidden":
+        return f"unknown key; {suggestion(error['loc'][-1], _keys_at(root, error['loc'][:-1]))}"
+    if kind == "missing":
+        field = _keys_at(root, error["loc"][:-1]).get(str(error["loc"][-1]))
+        return "is required" + (f". {field.description}" if field and field.description else "")
+    if kind not in _WANTED:
+        return error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
+    if given is None:
+        return f"is empty, but must be {_WANTED[kind]}"
+    found = "a map" if isinstance(given, dict) else "a list" if isinstance(given, list) else quoted(given)
+    hint = "; put it in [brackets]" if kind == "list_type" and isinstance(given, str) else ""
+    return f"must be {_WANTED[kind]}, not {found}{hint}"
+
+
+def _keys_at(model: type[BaseModel], location: Sequence[str | int]) -> dict[str, FieldInfo]:
+    keys = (part for part in location if isinstance(part, str))
+    for key in keys:
+        if key not in fields_by_key(model):
+            break
+        for kind in _types_within(fields_by_key(model)[key].annotation):
+            if kind is dict:
+                next(keys, None)  # a name of the user's choosing
+            elif isinstance(kind, type) and issubclass(kind, BaseModel):
+                model = kind
+    return fields_by_key(model)
+
+
+def _types_within(annotation: object) -> Iterator[object]:
+    yield get_origin(annotation) or annotation
+    for argument in get_args(annotation):
+        yield from _types_within(argument)

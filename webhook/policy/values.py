@@ -1,0 +1,160 @@
+"""The scalars of a policy. Whatever pod validation would reject is rejected here."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSchema
+
+from webhook.policy.compiled import NAMESPACE_VARIABLE
+from webhook.policy.validation import Scope
+from webhook.providers import zun
+from webhook.providers.checks import Level
+from webhook.scheduling.globs import literal_prefix
+from webhook.scheduling.names import is_dns_label, is_dns_subdomain, is_label_key, is_label_value
+from webhook.scheduling.text import quoted, suggestion
+
+Mode = Literal["Enforce", "Audit", "Disabled"]
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h)")
+_UNIT_TYPO = re.compile(r"([0-9]{1,9}) *(?:(ms|s|m|h|d)[a-z]*)?")
+_LABEL_RULES = "at most 63 letters, digits, -, _ and ., with a letter or digit at each end"
+
+
+def any_case(literal: object) -> BeforeValidator:
+    choices = {choice.lower(): choice for choice in get_args(literal)}
+
+    def canonical(value: object) -> object:
+        if isinstance(value, str) and value.lower() in choices:
+            return choices[value.lower()]
+        raise ValueError(f"{quoted(value)} is not known; {suggestion(value, choices.values())}")
+
+    return BeforeValidator(canonical)
+
+
+def _meets(test: Callable[[str], bool], wanted: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if test(text):
+            return text
+        if "$(" in text:
+            raise ValueError(
+                f"{quoted(text)}: the only variable is {NAMESPACE_VARIABLE}, "
+                "and only as the whole value of a toleration or a node label in a rule"
+            )
+        raise ValueError(f"{quoted(text)} is not {wanted}")
+
+    return AfterValidator(check)
+
+
+def _is_glob(text: str) -> bool:
+    return re.fullmatch(r"[-\w./:@*?\[\]!]{1,512}", text, re.ASCII) is not None
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _host(text: str) -> str:
+    if literal_prefix(text) != text or len(text) > 63:
+        raise ValueError(
+            f"{quoted(text)} cannot be a hostname label; excludeNodes takes globs and long names"
+        )
+    return text
+
+
+def _owner_kind(text: str) -> str:
+    if text.lower() == "cronjob":
+        raise ValueError(
+            "a CronJob's pods belong to its Jobs; use Job, with a podSelector to tell them apart"
+        )
+    return text
+
+
+def _check_id(text: str) -> str:
+    if text.lower() not in zun.CHECKS:
+        raise ValueError(f"{quoted(text)} is not a check; {suggestion(text, zun.CHECKS)}")
+    return text.lower()
+
+
+def _seconds(value: Any) -> float:
+    text = str(value)
+    if text == "0" or (text and not _DURATION_PART.sub("", text)):
+        return sum(float(number) * _UNITS[unit] for number, unit in _DURATION_PART.findall(text))
+    hint = "write it like 30s, 15m or 1h30m"
+    if typo := _UNIT_TYPO.fullmatch(text.lower()):
+        meant = f"{int(typo[1]) * 24}h" if typo[2] == "d" else typo[1] + (typo[2] or "s")
+        hint = f"did you mean {quoted(meant)}?"
+    raise ValueError(f"{quoted(text)} is not a duration; {hint}")
+
+
+def _share(value: Any) -> float:
+    found = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,9})?) ?%", str(value))
+    if not found or float(found[1]) > 100:
+        raise ValueError(f"{quoted(value)} is not a percentage from 0% to 100%")
+    return float(found[1])
+
+
+def _defined(kind: str, key: str) -> AfterValidator:
+    def check(name: str, info: ValidationInfo) -> str:
+        names = getattr(info.context, kind)
+        if name not in names:
+            raise ValueError(f"{quoted(name)} is not in the policy's {key}; {suggestion(name, names)}")
+        return name
+
+    return AfterValidator(check)
+
+
+def _first_use(name: str, info: ValidationInfo) -> str:
+    assert isinstance(info.context, Scope)
+    if name in info.context.rule_names:
+        raise ValueError(f"an earlier rule is named {quoted(name)} too")
+    info.context.rule_names.add(name)
+    return name
+
+
+_EMPTY_IS_TEXT = BeforeValidator(lambda value: "" if value is None else value)
+_DNS_RULES = "lower-case letters, digits and -, with a letter or digit at each end"
+
+Name = Annotated[
+    str, _meets(lambda text: len(text) <= 40 and is_dns_label(text), f"a name: at most 40 {_DNS_RULES}")
+]
+RuleName = Annotated[Name, AfterValidator(_first_use)]
+VirtualNodeName = Annotated[str, _defined("virtual_nodes", "virtualNodes")]
+NodeInitName = Annotated[str, _defined("node_inits", "nodeInit")]
+NamespaceName = Annotated[str, _meets(is_dns_label, f"a namespace: at most 63 {_DNS_RULES}")]
+ObjectName = Annotated[str, _meets(is_dns_subdomain, f"an object's name: dots, {_DNS_RULES}")]
+NodeName = Annotated[ObjectName, BeforeValidator(_lower)]
+LabelKey = Annotated[
+    str, _meets(is_label_key, f"a valid key: an optional DNS name and /, then {_LABEL_RULES}")
+]
+LabelValue = Annotated[str, _meets(is_label_value, f"a valid value: {_LABEL_RULES}"), _EMPTY_IS_TEXT]
+RuleValue = Annotated[
+    str,
+    _meets(lambda text: text == NAMESPACE_VARIABLE or is_label_value(text), f"a valid value: {_LABEL_RULES}"),
+    _EMPTY_IS_TEXT,
+]
+Host = Annotated[
+    str,
+    AfterValidator(_host),
+    _meets(lambda text: text != "" and is_label_value(text), f"a host name: {_LABEL_RULES}"),
+    BeforeValidator(_lower),
+]
+Glob = Annotated[str, _meets(_is_glob, "a name or a glob with *, ? or [0-9]; give one in each entry")]
+# Kubernetes' names are in lower case, so a capital could only fail to match.
+NameGlob = Annotated[Glob, BeforeValidator(_lower)]
+DaemonSetGlob = Annotated[NameGlob, _meets(lambda text: "/" in text or "*" in text, "namespace/name")]
+OwnerKind = Annotated[str, _meets(str.isalnum, "a kind, such as Job"), AfterValidator(_owner_kind)]
+CheckId = Annotated[
+    str, AfterValidator(_check_id), WithJsonSchema({"type": "string", "enum": list(zun.CHECKS)})
+]
+CheckLevel = Annotated[Level, any_case(Level)]
+AnyCaseMode = Annotated[Mode, any_case(Mode)]
+Duration = Annotated[
+    float,
+    BeforeValidator(_seconds),
+    WithJsonSchema({"type": "string", "pattern": f"^(0|({_DURATION_PART.pattern})+)$"}),
+]
+Percentage = Annotated[
+    float, BeforeValidator(_share), WithJsonSchema({"type": "string", "pattern": "^[0-9.]+ ?%$"})
+]
