@@ -1,0 +1,79 @@
+"""DaemonSets choose their nodes from the template, so pod admission is too late for them."""
+
+from webhook.placement import guard
+from webhook.placement.decision import Decision
+from webhook.placement.draft import Draft, Subject, changes
+from webhook.placement.patch import spec_patch
+from webhook.policy.compiled import Policy, VirtualNode
+from webhook.scheduling.budget import TooComplexError
+from webhook.scheduling.names import Json
+from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.tolerations import toleration_for, with_toleration
+from webhook.scheduling.workloads import template_of, template_pointer
+
+
+def place_daemon_set(policy: Policy, daemon_set: Json, namespace: str, old: Json | None = None) -> Decision:
+    """Never a denial. `old` is the stored object, on an update."""
+    decision = Decision()
+    template = template_of("DaemonSet", daemon_set)
+    if policy.mode == "Disabled" or not template.get("spec"):
+        return decision
+    name = (daemon_set.get("metadata") or EMPTY).get("name") or ""
+    pod = Subject(template, namespace)
+    try:
+        draft = _wanted(policy, pod, name, decision)
+    except TooComplexError as error:
+        decision.warn("daemonset", f"the DaemonSet is left as it is: {error}")
+        return decision
+    if not (would := ", ".join(changes(pod.original, draft))):
+        return decision
+    if policy.mode == "Audit":
+        decision.warn("audit", f"audit: the DaemonSet's template would {would}")
+    elif old is not None and template_of("DaemonSet", old) == template:  # A patch would roll every pod.
+        decision.warn("daemonset", f"its template should {would}; `kubectl rollout restart` adds that")
+    else:
+        decision.patch = spec_patch(pod, draft, template_pointer("DaemonSet"))
+    return decision
+
+
+def _wanted(policy: Policy, pod: Subject, name: str, decision: Decision) -> Draft:
+    draft = pod.begin()
+    is_init = any(
+        (each.namespace, each.daemon_set) == (pod.namespace, name) for each in policy.node_inits.values()
+    )
+    for node in policy.virtual_nodes.values():
+        if is_init:
+            draft = _init_kept_off(node, pod, draft, decision)
+        elif node.daemon_sets != "Ignore" and guard.reaches(policy, node, pod, draft):
+            draft = _handled(node, pod, name, draft, decision)
+    if is_init:  # Every one, or two inits would each wait for the other's taint to go.
+        for key in filter(None, (each.startup_taint for each in policy.node_inits.values())):
+            toleration = toleration_for({"key": key, "effect": "NoSchedule"})
+            draft = draft._replace(tolerations=with_toleration(draft.tolerations, toleration))
+    return draft
+
+
+def _init_kept_off(node: VirtualNode, pod: Subject, draft: Draft, decision: Decision) -> Draft:
+    if pod.node_name or not pod.admits(draft.terms, node.here):
+        return draft
+    if guard.has_nowhere_else(node, pod, draft):
+        decision.warn("daemonset", f'it selects the virtual node "{node.name}", where no init is needed')
+        return draft
+    return guard.kept_off(node, pod, draft)
+
+
+def _handled(node: VirtualNode, pod: Subject, name: str, draft: Draft, decision: Decision) -> Draft:
+    crash = next((each for each in pod.findings(node, "Deny") if each.check == "limits"), None)
+    where, but = f'the virtual node "{node.name}"', f": {crash}" if crash else ""
+    if node.allow_daemon_sets.match(f"{pod.namespace}/{name}"):
+        if crash:
+            decision.warn("daemonset", f"it is allowed on {where}, which cannot run it{but}")
+    elif guard.has_nowhere_else(node, pod, draft):
+        decision.warn("daemonset", f"it selects {where} and is left as it is{but}")
+    elif node.daemon_sets == "Patch" or crash:
+        if node.daemon_sets != "Patch":
+            decision.warn("daemonset", f"it must stay off {where}{but}")
+        return guard.kept_off(node, pod, draft)
+    else:
+        decision.warn("daemonset", f"it will get a pod on {where}; require {node.not_here} in its template")
+    return draft

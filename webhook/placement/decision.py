@@ -1,0 +1,63 @@
+"""What goes into the engine beside the object, and what comes out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from webhook.policy.compiled import Route, Rule
+from webhook.scheduling.names import Json
+from webhook.scheduling.requirements import Labels
+from webhook.scheduling.text import printable, shortened
+
+Outcome = Literal["applied", "skipped", "denied", "audited"]
+Reason = Literal["audit", "check", "daemonset", "guard", "policy", "skipped", "stranded", "workload"]
+
+_LONGEST_WARNING = 1000
+_LONGEST_DENIAL = 4000
+
+
+class Namespace(NamedTuple):
+    name: str
+    labels: Labels | None = None  # None: not known
+    team_rules: Sequence[Rule] = ()
+
+
+class NamespaceUnknownError(Exception):
+    """The decision hangs on the labels of a namespace, and they were not given."""
+
+
+class Notice(NamedTuple):
+    """A warning for the client."""
+
+    reason: Reason
+    text: str
+
+
+class Step(NamedTuple):
+    """Why a rule, or the guard of a virtual node, did what it did."""
+
+    rule: str  # or the virtual node's name
+    outcome: Outcome | Literal["unmatched", "excepted", "disabled", "unreached"]
+    why: str
+    changes: Sequence[str] = ()
+    is_guard: bool = False
+
+
+@dataclass(slots=True)
+class Decision:
+    patch: list[Json] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    denial: str | None = None
+    outcomes: list[tuple[Rule, Outcome]] = field(default_factory=list)
+    route: Route | None = None  # the one that won, even if it waits for overflow
+    steps: list[Step] = field(default_factory=list)  # only when asked for
+
+    @property
+    def applied(self) -> list[str]:
+        return [rule.name for rule, outcome in self.outcomes if outcome == "applied"]
+
+    def warn(self, reason: Reason, text: str) -> None:
+        self.warnings.append(Notice(reason, printable(shortened(text, _LONGEST_WARNING))))
+
+    def deny(self, text: str) -> None:
+        self.denial = printable(shortened(text, _LONGEST_DENIAL))

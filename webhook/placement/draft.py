@@ -1,0 +1,109 @@
+"""A pod under judgement, and what the rules have made of its scheduling fields so far."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from webhook.policy.compiled import Route, VirtualNode
+from webhook.policy.matchers import Candidate
+from webhook.providers import zun
+from webhook.providers.checks import Finding, Level
+from webhook.scheduling import pods
+from webhook.scheduling.names import PREFERRED, Json
+from webhook.scheduling.requirements import Labels
+from webhook.scheduling.terms import MAX_TERMS, Term, is_open, narrow
+from webhook.scheduling.text import shortened
+from webhook.scheduling.tolerations import describe
+
+
+class Draft(NamedTuple):
+    """Never changed in place, so leaving a rule out is just keeping the draft from before it."""
+
+    tolerations: Sequence[Json]
+    terms: Sequence[Term] | None  # None: the pod requires nothing
+    preferred: Sequence[Json]
+    route: Route | None = None
+
+
+class Subject(Candidate):
+    """Most pods match no rule, so nothing is parsed before `begin`."""
+
+    __slots__ = (
+        "_findings",
+        "_term_limit",
+        "is_daemon",
+        "is_stranded",
+        "node_name",
+        "original",
+        "selector",
+    )
+
+    def __init__(self, pod: Json, namespace: str, namespace_labels: Labels | None = None) -> None:
+        super().__init__(pod.get("metadata") or pods.EMPTY, pod["spec"], namespace, namespace_labels)
+        self.node_name: str = self.spec.get("nodeName") or ""
+        self.is_daemon = (pods.controller_of(self.metadata) or pods.EMPTY).get("kind") == "DaemonSet"
+        self._findings: list[Finding] | None = None
+
+    def begin(self) -> Draft:
+        spec = self.spec
+        self.selector = pods.selector_term(spec)
+        terms = pods.required_terms(spec, self.budget)
+        self._term_limit = max(MAX_TERMS, len(terms or ()))
+        self.is_stranded = terms is not None and not self.open_terms(terms)
+        preferred = pods.node_affinity(spec).get(PREFERRED) or ()
+        self.original = Draft(spec.get("tolerations") or (), terms, preferred)
+        return self.original
+
+    def open_terms(self, terms: Sequence[Term]) -> list[Term]:
+        return [term for term in terms if is_open(term, self.selector, self.budget)]
+
+    def narrowed(self, terms: Sequence[Term] | None, alternatives: Sequence[Term]) -> Sequence[Term] | None:
+        """None if no node is left."""
+        return narrow(terms, alternatives, self.selector, self._term_limit, self.budget)
+
+    def admits(self, terms: Sequence[Term] | None, wanted: Term) -> bool:
+        """Whether a node could meet `wanted` beside the pod's `nodeSelector` and these terms."""
+        if not is_open(wanted, self.selector, self.budget):
+            return False
+        return terms is None or any(is_open(term, wanted, self.budget) for term in self.open_terms(terms))
+
+    def findings(self, node: VirtualNode, level: Level) -> list[Finding]:
+        """The first finding of each check that the node has at this level."""
+        if not node.checks:
+            return []
+        if self._findings is None:
+            self._findings = _one_for_each_check(zun.findings(self.metadata, self.spec, self.namespace))
+        return [each for each in self._findings if node.checks[each.check] == level]
+
+
+def _one_for_each_check(findings: list[Finding]) -> list[Finding]:
+    by_check: dict[str, list[Finding]] = {}
+    for finding in findings:
+        by_check.setdefault(finding.check, []).append(finding)
+    return [
+        first._replace(field=f"{shortened(first.field, 200)} (and {len(more)} more)") if more else first
+        for first, *more in by_check.values()
+    ]
+
+
+def changes(before: Draft, after: Draft) -> list[str]:
+    """In words that can follow "would"."""
+    told = [f"tolerate {describe(each)}" for each in after.tolerations if each not in before.tolerations]
+    if after.terms is not before.terms:
+        told.append("require " + _added_terms(before.terms or (), after.terms or ()))
+    for each in after.preferred[len(before.preferred) :]:
+        told.append(f"prefer {Term.parse(each['preference'])} (weight {each['weight']})")
+    return told
+
+
+def _added_terms(before: Sequence[Term], after: Sequence[Term]) -> str:
+    live = [set(term.requirements) for term in before if term.possible]
+    had = set.intersection(*live) if live else set()
+    texts = dict.fromkeys(
+        " and ".join(str(each) for each in term.requirements if each not in had)
+        for term in after
+        if term.possible
+    )
+    shown = [*texts][:4]
+    if len(texts) == 1:
+        return shown[0]
+    return " or ".join(f"({each})" for each in shown) + (" or ..." if len(texts) > len(shown) else "")

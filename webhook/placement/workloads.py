@@ -1,0 +1,27 @@
+"""What a workload's pods will meet. The workload itself is never rewritten, as that would cause drift."""
+
+from webhook.placement.decision import Decision, Namespace
+from webhook.placement.engine import place_pod
+from webhook.policy.compiled import Policy
+from webhook.scheduling.names import Json
+from webhook.scheduling.workloads import future_pod, template_of, template_pointer
+
+
+def preview_workload(
+    policy: Policy, kind: str, workload: Json, namespace: Namespace, explain: bool = False
+) -> Decision:
+    """The decision on one of its pods, with a patch that applies to the workload."""
+    decision = place_pod(policy, future_pod(kind, workload), namespace, explain)
+    patch = decision.patch
+    if patch and template_of(kind, workload).get("metadata") is None:
+        patch = [{"op": "add", "path": "/metadata", "value": {}}, *patch]
+    decision.patch = [each | {"path": template_pointer(kind) + each["path"]} for each in patch]
+    return decision
+
+
+def warn_of_workload(policy: Policy, kind: str, workload: Json, namespace: Namespace) -> Decision:
+    preview = preview_workload(policy, kind, workload, namespace)
+    decision = Decision(warnings=preview.warnings)
+    if preview.denial:
+        decision.warn("workload", f"its pods will be denied: {preview.denial}")
+    return decision
