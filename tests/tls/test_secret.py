@@ -155,6 +155,7 @@ async def test_racing_replicas_agree_and_change_only_the_bundle(usher, empty, ca
     assert [replica.reports for replica in usher.replicas] == [[None]] * 3
     secret = usher.secret()
     assert secret["data"].keys() == {"ca.crt", "ca.key", "tls.crt", "tls.key", *(empty or {}).get("data", {})}
+    assert secret["type"] == (empty or {}).get("type", "Opaque")
     assert secret["metadata"].get("labels") == (None if empty is None else {"by": "chart"})
     for plural, registration in before.items():
         for entry in registration["webhooks"]:

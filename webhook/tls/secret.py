@@ -168,8 +168,8 @@ class SecretKeeper:
             secret["data"] = secret.get("data", {}) | data
             await self._client.replace(f"{self._secrets}/{self._secret}", secret)
         else:
-            new = {"metadata": {"name": self._secret}, "type": "kubernetes.io/tls", "data": data}
-            await self._client.create(self._secrets, new)
+            # Opaque like the chart's: the type is immutable, so another would fail the next upgrade.
+            await self._client.create(self._secrets, {"metadata": {"name": self._secret}, "data": data})
         log.info("updated the certificates", extra={"secret": self._secret, "step": step.action})
 
     async def _publish(self, path: str, registration: Json, stored: Stored) -> Json:
