@@ -1,0 +1,79 @@
+"""Writes values.schema.json and docs/chart-values.md from the comments in values.yaml.
+
+The comment above a key describes it, and from `schema:` on it is JSON Schema. A key without a comment
+is a group, which takes only the keys that it lists.
+"""
+
+import json
+from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+CHART = Path(__file__).parent / "pod-usher"
+TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
+INTRODUCTION = """\
+# Chart values
+
+A value that is not listed here, or that contradicts another, fails the render with its name.
+[Installing](install.md) shows them in use. `python charts/generate.py` writes this page from
+`charts/pod-usher/values.yaml`.
+
+| Value | Default | Meaning |
+|---|---|---|
+"""
+
+Schema = dict[str, Any]
+
+
+def group(node: yaml.MappingNode, defaults: dict[str, Any], lines: list[str]) -> Schema:
+    properties = {}
+    for key, value in node.value:
+        above = (line.strip() for line in reversed(lines[: key.start_mark.line]))
+        comment = [line[2:] for line in takewhile(lambda line: line.startswith("#"), above)]
+        default = defaults[key.value]
+        properties[key.value] = leaf(comment[::-1], default) if comment else group(value, default, lines)
+    # Helm drops a key that is set to null. That empties a list or a map, but would leave a hole for the rest.
+    required = [name for name, schema in properties.items() if "properties" in schema or is_scalar(schema)]
+    return {"type": "object", "additionalProperties": False, "required": required, "properties": properties}
+
+
+def is_scalar(schema: Schema) -> bool:
+    return isinstance(schema["default"], int | str) and schema["default"] != ""
+
+
+def leaf(comment: list[str], default: Any) -> Schema:
+    description, _, constraints = "\n".join(comment).partition("\nschema:")
+    schema = {"description": description.replace("\n", " "), "type": TYPES.get(type(default))}
+    return schema | {"default": default} | (yaml.safe_load(constraints) or {})
+
+
+def rows(schema: Schema, path: str = "") -> Iterator[str]:
+    if "description" in schema:
+        default = f"`{json.dumps(schema['default'])}`" if schema.get("default") is not None else ""
+        choices = ", ".join(f"`{choice}`" for choice in schema.get("enum", []))
+        yield f"| `{path}` | {default} | {schema['description']}{choices and f' One of {choices}.'} |\n"
+    for name, child in schema.get("properties", {}).items():
+        yield from rows(child, f"{path}.{name}".lstrip("."))
+    if isinstance(entry := schema.get("additionalProperties"), dict):
+        yield from rows(entry, f"{path}.<name>")
+
+
+def generated() -> dict[Path, str]:
+    text = (CHART / "values.yaml").read_text()
+    schema = group(yaml.compose(text), yaml.safe_load(text), text.splitlines())
+    page = INTRODUCTION + "".join(rows(schema))
+    # A parent chart passes these to its dependencies.
+    schema["properties"] |= {"global": {"type": "object"}, "enabled": {"type": "boolean"}}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", **schema}
+    return {
+        CHART / "values.schema.json": json.dumps(schema, indent=2) + "\n",
+        CHART.parents[1] / "docs" / "chart-values.md": page,
+    }
+
+
+if __name__ == "__main__":
+    for file, content in generated().items():
+        file.write_text(content)

@@ -1,0 +1,53 @@
+{{- /* Values that are each well formed, but contradict one another. Renders nothing. */ -}}
+{{- with .Values }}
+
+{{- if and .existingConfigMap (not (kindIs "invalid" .policy)) }}
+{{- fail "policy and existingConfigMap are both set: keep one" }}
+{{- end }}
+
+{{- $texts := dict }}
+{{- if kindIs "string" .policy }}
+{{- $_ := set $texts "policy" .policy }}
+{{- end }}
+{{- range $name, $init := .nodeInit }}
+{{- $_ := set $texts (printf "nodeInit.%s.script" $name) $init.script }}
+{{- if not (trim $init.script) }}
+{{- fail (printf "nodeInit.%s.script is empty" $name) }}
+{{- end }}
+{{- if gt (len $init.script) 100000 }}
+{{- fail (printf "nodeInit.%s.script is over 100 kB: put it into an image, and call it from there" $name) }}
+{{- end }}
+{{- if not $.Values.controller.enabled }}
+{{- fail (printf "nodeInit.%s needs controller.enabled: nothing else opens its gate" $name) }}
+{{- end }}
+{{- end }}
+{{- range $key, $text := $texts }}
+{{- if or (contains "\x00" $text) (ne $text (dict "text" $text | toJson | fromJson).text) }}
+{{- fail (printf "%s is not UTF-8 text: save the file as UTF-8" $key) }}
+{{- end }}
+{{- end }}
+
+{{- with .webhook }}
+{{- if and .hostNetwork (eq (int .port) 10250) }}
+{{- fail "webhook.hostNetwork needs another webhook.port: 10250 is the kubelet's" }}
+{{- end }}
+{{- if eq (int .port) (int .metricsPort) }}
+{{- fail "webhook.port and webhook.metricsPort are the same" }}
+{{- end }}
+{{- end }}
+
+{{- with .certificates }}
+{{- range $key, $mode := dict "issuerRef" "certManager" "secretName" "secret" "caBundle" "secret" }}
+{{- if and (get $.Values.certificates $key) (ne $.Values.certificates.mode $mode) }}
+{{- fail (printf "certificates.%s needs certificates.mode=%s" $key $mode) }}
+{{- end }}
+{{- end }}
+{{- if eq .mode "secret" }}
+{{- $_ := required "certificates.mode=secret needs certificates.secretName" .secretName }}
+{{- if or (not (contains "-----BEGIN CERTIFICATE-----" .caBundle)) (contains "PRIVATE KEY" .caBundle) }}
+{{- fail "certificates.caBundle must hold the CA's certificate as PEM, and no key: --set-file certificates.caBundle=ca.crt" }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- end }}

@@ -1,0 +1,70 @@
+{{- define "usher.rules.webhook.Role" }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "usher.policyName" . | quote }}], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: ["{{ include "usher.policyName" . }}-last-good"], verbs: [get, list, watch, update]}
+# `create` cannot be limited by name. It brings back what someone has deleted.
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+{{- if eq .Values.certificates.mode "selfManaged" }}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "usher.secretName" . | quote }}], verbs: [get, list, watch, update]}
+{{- end }}
+{{- end }}
+
+{{- define "usher.rules.webhook.ClusterRole" }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+{{- if eq .Values.certificates.mode "selfManaged" }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [{{ include "usher.fullname" . | quote }}]
+  verbs: [get, list, watch, patch]
+{{- end }}
+{{- if .Values.teamPolicies.enabled }}
+- {apiGroups: [pod-usher.io], resources: [placementpolicies], verbs: [list, watch]}
+{{- end }}
+{{- end }}
+
+{{- define "usher.rules.controller.Role" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ include "usher.policyName" . | quote }}, "{{ include "usher.policyName" . }}-last-good"]
+  verbs: [get, list, watch]
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [usher], verbs: [get, update]}
+{{- end }}
+
+{{- define "usher.rules.controller.ClusterRole" }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
+{{- if .Values.teamPolicies.enabled }}
+- {apiGroups: [pod-usher.io], resources: [placementpolicies], verbs: [list, watch]}
+- {apiGroups: [pod-usher.io], resources: [placementpolicies/status], verbs: [patch]}
+{{- end }}
+{{- end }}
+
+{{- range $component := .Values.controller.enabled | ternary (list "webhook" "controller") (list "webhook") }}
+{{- $account := include "usher.serviceAccountName" (list $ $component) }}
+{{- if $.Values.serviceAccount.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "usher.metadata" (dict "root" $ "component" $component "name" $account "annotations" $.Values.serviceAccount.annotations) }}
+{{- end }}
+{{- if $.Values.rbac.create }}
+{{- range $kind := list "Role" "ClusterRole" }}
+{{- $metadata := include "usher.metadata" (dict "root" $ "component" $component "suffix" $component "clusterWide" (eq $kind "ClusterRole")) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ $metadata }}
+rules: {{- include (printf "usher.rules.%s.%s" $component $kind) $ }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ (fromYaml $metadata).metadata.name | quote }}}
+subjects:
+  - {kind: ServiceAccount, namespace: {{ quote $.Release.Namespace }}, name: {{ quote $account }}}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,266 @@
+# values.schema.json and docs/chart-values.md are made from this file by charts/generate.py.
+
+image:
+  # Where you pushed the image. None is published.
+  # schema: {minLength: 1}
+  repository: pod-usher
+  # Empty means the chart's `appVersion`.
+  tag: ""
+  # `sha256:...`. Wins over the tag.
+  # schema: {pattern: "^(sha256:[0-9a-f]{64})?$"}
+  digest: ""
+  # When the kubelet pulls it.
+  # schema: {enum: [IfNotPresent, Always, Never]}
+  pullPolicy: IfNotPresent
+# Secrets for a private registry, as `[{name: ...}]`.
+# schema: {items: {type: object, required: [name]}}
+imagePullSecrets: []
+
+# The policy: a map, or text (`--set-file policy=policy.yaml`) that arrives byte for byte. Nothing is
+# merged into it but the `nodeInit` entries below, and those only into a map. Unset, it is the default
+# policy, which routes pods labelled `pod-usher.io/target: zun` to the Zun virtual node.
+# schema: {type: [object, string, "null"]}
+policy:
+# A ConfigMap of your own in the release's namespace, with the key `policy.yaml`, instead of `policy`.
+# For a policy that is edited live.
+# schema: {pattern: "^([a-z0-9][-a-z0-9.]*)?$", maxLength: 243}
+existingConfigMap: ""
+
+teamPolicies:
+  # Installs the PlacementPolicy CRD and its roles, so that teams can write rules for their own namespace.
+  enabled: false
+
+# Scripts that prepare each node, by name. Each gets a privileged DaemonSet.
+# schema:
+#   propertyNames: {pattern: "^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$"}
+#   additionalProperties:
+#     type: object
+#     additionalProperties: false
+#     required: [script]
+#     properties:
+#       script:
+#         description: Runs as root once per boot, and again when it changes. `/bin/sh` runs it unless it
+#           starts with `#!`. At most 100 kB.
+#         type: string
+#       runOn:
+#         description: In the node's own namespaces, or in the container with the node's files at `/host`.
+#         enum: [host, container]
+#         default: host
+#       image:
+#         description: Usher's own if unset. It needs `sh`, and `nsenter` to run on the host.
+#         type: string
+#       startupTaint:
+#         description: The key of the `NoSchedule` taint that the node pool gives new nodes. Every pod of
+#           the chart tolerates it.
+#         type: string
+#         pattern: "^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+#       track:
+#         description: Done until the node reboots, or only while the pod is Ready.
+#         enum: [Boot, Readiness]
+#         default: Boot
+#       nodeSelector:
+#         description: Limits it to these nodes.
+#         type: object
+#         additionalProperties: {type: string}
+#       tolerations:
+#         description: Added to the startup taints and the top-level `tolerations`.
+#         type: array
+#         items: {type: object}
+#         default: [{operator: Exists}]
+#       resources:
+#         description: A limit binds the script too, on the host as well.
+#         type: object
+#         default: {requests: {cpu: 1m, memory: 8Mi}}
+nodeInit: {}
+
+webhook:
+  # Two keep it answering through a node's loss.
+  # schema: {minimum: 1}
+  replicaCount: 2
+  # What happens to a new pod while Usher cannot answer: admitted as it is, or refused.
+  # schema: {enum: [Ignore, Fail]}
+  failurePolicy: Ignore
+  # How long the API server waits for an answer.
+  # schema: {minimum: 1, maximum: 30}
+  timeoutSeconds: 5
+  # `IfNeeded` lets Usher see what later webhooks add.
+  # schema: {enum: [IfNeeded, Never]}
+  reinvocationPolicy: IfNeeded
+  # Namespaces whose pods never reach Usher. The release's own is always one.
+  # schema: {items: {type: string}}
+  excludeNamespaces: [kube-system]
+  # A label selector that narrows the namespaces further.
+  # schema: {propertyNames: {enum: [matchLabels, matchExpressions]}}
+  namespaceSelector: {}
+  # A label selector that narrows the pods.
+  # schema: {propertyNames: {enum: [matchLabels, matchExpressions]}}
+  objectSelector: {}
+  # For the two webhook configurations.
+  # schema: {additionalProperties: {type: string}}
+  annotations: {}
+  # The TLS port of the pods. The firewall of a private GKE cluster admits 10250.
+  # schema: {minimum: 1024, maximum: 65535}
+  port: 10250
+  # The port of `/metrics`, `/healthz` and `/readyz`.
+  # schema: {minimum: 1024, maximum: 65535}
+  metricsPort: 8080
+  # For a control plane that cannot reach pod addresses. Needs another `port`, as 10250 is the kubelet's.
+  hostNetwork: false
+  # Seconds that a stopping replica keeps serving, while the cluster stops sending to it.
+  # schema: {minimum: 0}
+  shutdownDelay: 5
+  # Empty means one new pod before an old one goes; under `hostNetwork`, the other way round.
+  strategy: {}
+  # Added to the preference for different nodes.
+  # schema: {items: {type: object}}
+  topologySpreadConstraints: []
+  podDisruptionBudget:
+    # Keeps a drain from taking all replicas at once.
+    enabled: true
+    # A number or a percentage.
+    # schema: {type: [integer, string], minimum: 0, pattern: "^[0-9]+%$"}
+    maxUnavailable: 1
+  # No CPU limit, as throttling would delay every pod.
+  resources:
+    requests: {cpu: 50m, memory: 100Mi}
+    limits: {memory: 256Mi}
+  # More flags for `usher serve`.
+  # schema: {items: {type: string}}
+  extraArgs: []
+  # Empty means `<fullname>-webhook`.
+  serviceAccountName: ""
+
+controller:
+  # Runs `usher control`, which overflow, node init, unstable nodes, `excludeNodes` and the status of
+  # team policies need.
+  enabled: true
+  # One leads; others stand by.
+  # schema: {minimum: 0}
+  replicaCount: 1
+  # The port of `/metrics`, `/healthz` and `/readyz`.
+  # schema: {minimum: 1024, maximum: 65535}
+  metricsPort: 8080
+  # Its memory grows with the number of pods.
+  resources:
+    requests: {cpu: 10m, memory: 100Mi}
+    limits: {memory: 512Mi}
+  # More flags for `usher control`.
+  # schema: {items: {type: string}}
+  extraArgs: []
+  # Empty means `<fullname>-controller`.
+  serviceAccountName: ""
+
+certificates:
+  # Who issues the serving certificate: Usher itself, cert-manager, or you.
+  # schema: {enum: [selfManaged, certManager, secret]}
+  mode: selfManaged
+  # For `certManager`: an issuer that fills `ca.crt`. Empty means a CA that the chart asks for.
+  # schema: {propertyNames: {enum: [name, kind, group]}}
+  issuerRef: {}
+  # For `secret`: your Secret, with `tls.crt` and `tls.key` for `<fullname>.<namespace>.svc`.
+  secretName: ""
+  # For `secret`: the PEM of the CA that signed it (`--set-file certificates.caBundle=ca.crt`).
+  caBundle: ""
+
+monitoring:
+  # Puts `prometheus.io/*` annotations on the pods.
+  scrapeAnnotations: true
+  serviceMonitor:
+    # Needs the Prometheus Operator.
+    enabled: false
+    # Empty means that of Prometheus.
+    interval: ""
+    # What your Prometheus selects it by.
+    # schema: {additionalProperties: {type: string}}
+    labels: {}
+  prometheusRule:
+    # The alerts. Needs the Prometheus Operator.
+    enabled: false
+    # What your Prometheus selects it by.
+    # schema: {additionalProperties: {type: string}}
+    labels: {}
+  dashboard:
+    # A ConfigMap with the Grafana dashboard.
+    enabled: false
+    # What Grafana's sidecar selects it by.
+    # schema: {additionalProperties: {type: string}}
+    labels: {grafana_dashboard: "1"}
+
+networkPolicy:
+  # Limits the traffic of the webhook, the controller and the test pod.
+  enabled: false
+  # Peers that may call the webhook. Empty means all, as only you know the control plane's addresses.
+  # schema: {items: {type: object}}
+  webhookFrom: []
+  # Peers that may read the metrics. Empty means all.
+  # schema: {items: {type: object}}
+  metricsFrom: []
+  # Egress rules. Usher talks to the API server alone.
+  # schema: {items: {type: object}}
+  egress: [{ports: [{port: 443}, {port: 6443}]}]
+
+rbac:
+  # Creates the roles and their bindings.
+  create: true
+serviceAccount:
+  # Creates the service accounts.
+  create: true
+  # For each of them.
+  # schema: {additionalProperties: {type: string}}
+  annotations: {}
+
+# The `<fullname>` that objects are named after. Empty means the release's name, with `-pod-usher` added
+# unless it has that already.
+# schema: {pattern: "^([a-z]([-a-z0-9]{0,48}[a-z0-9])?)?$"}
+fullnameOverride: ""
+# For every object.
+# schema: {additionalProperties: {type: string}}
+commonLabels: {}
+# For every pod.
+# schema: {additionalProperties: {type: string}}
+podLabels: {}
+# For every pod.
+# schema: {additionalProperties: {type: string}}
+podAnnotations: {}
+# For every pod.
+priorityClassName: ""
+# More objects to install with the release, as they are.
+# schema: {items: {type: object, required: [apiVersion, kind]}}
+extraObjects: []
+
+# This and the values below are for the webhook and the controller.
+# schema: {enum: [debug, info, warning, error]}
+logLevel: info
+# As in a pod.
+# schema: {additionalProperties: {type: string}}
+nodeSelector: {}
+# As in a pod. List here the startup taints of inits that are not under `nodeInit` above.
+# schema: {items: {type: object}}
+tolerations: []
+# As in a pod. Whatever it says, the pods keep to Linux nodes that are not virtual.
+# schema: {propertyNames: {enum: [nodeAffinity, podAffinity, podAntiAffinity]}}
+affinity: {}
+# Meets the restricted Pod Security level. `seccompProfile` is left out before Kubernetes 1.19.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+# As in a container.
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+# The timing of the probe of `/readyz`.
+readinessProbe: {periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 3}
+# The timing of the probe of `/healthz`.
+livenessProbe: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+# As in a container.
+# schema: {items: {type: object, required: [name]}}
+extraEnv: []
+# As in a pod.
+# schema: {items: {type: object, required: [name]}}
+extraVolumes: []
+# As in a container.
+# schema: {items: {type: object, required: [name, mountPath]}}
+extraVolumeMounts: []

@@ -1,0 +1,163 @@
+"""The chart on the oldest and the newest API server. No pod runs, so Usher is down throughout."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.api import RefusedError
+from tests.support.binaries import OLDEST
+from tests.support.helm import CHART, NAMESPACE, RELEASE, helm, render, template
+from tests.support.objects import ZUN_TAINT, node, pod, workload, zun_node
+from tests.support.waiting import eventually
+
+EVERYTHING = f"--values={Path(__file__).with_name('everything.yaml')}"
+STARTUP_TAINT = {"key": "example.com/disks", "value": "pending", "effect": "NoSchedule"}
+
+
+def outcome(api, obj, namespace):
+    try:
+        api.create(obj, namespace, dry_run=True)
+    except RefusedError as error:
+        return str(error)
+    return "admitted"
+
+
+@pytest.fixture(scope="module")
+def installed(each_cluster):
+    """With `failurePolicy: Fail` in force before any pod of Usher exists."""
+    flags = [f"--kubeconfig={each_cluster.kubeconfig}", f"--namespace={NAMESPACE}", "--create-namespace"]
+    # Helm 4 applies on the server, which 1.17 has only as a beta.
+    helm("install", RELEASE, CHART, EVERYTHING, *flags, major=3 if each_cluster.version == OLDEST else 4)
+    eventually(lambda: "failed calling webhook" in outcome(each_cluster.api, pod(), "default"))
+    return each_cluster
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {"existingConfigMap": "mine", "webhook": {"hostNetwork": True, "port": 9443}},
+        {"nodeInit": {"a" * 40: {"script": "true"}, "123": {"script": "true"}}},
+    ],
+)
+def test_it_knows_every_field(installed, values):
+    manifests = template(values, kubernetes=f"{installed.version}.0-gke.1", release="r" * 53)
+    done = installed.kubectl("create", "--dry-run=server", "--validate=strict", "-f-", stdin=manifests)
+    assert done.returncode == 0, done.stderr
+
+
+def test_usher_starts_on_tainted_nodes_while_it_is_down_and_never_on_a_virtual_one(installed):
+    labels = {"kubernetes.io/os": "linux", "pool": "batch"}
+    virtual = zun_node()
+    virtual["metadata"]["labels"] |= {**labels, "zone": "b"}
+    virtual["spec"]["taints"] = []
+    real = [node(zone, {**labels, "zone": zone}, [STARTUP_TAINT]) for zone in "ab"]
+    for each in (virtual, *real):
+        installed.api.create(each)
+    installed.start_scheduler()
+    installed.start_controller_manager()
+
+    def nodes_by_component():
+        found = {}
+        for each in installed.api.list("pods", NAMESPACE):
+            component = each["metadata"]["labels"]["app.kubernetes.io/component"]
+            found.setdefault(component, []).append(each["spec"].get("nodeName"))
+        placed = [name for names in found.values() for name in names if name]
+        return len(placed) >= 7 and found
+
+    found = eventually(nodes_by_component)
+    assert sorted(found["webhook"]) == ["a", "b"]
+    assert sorted(found["node-init"]) == ["a", "a", "b", "b"]
+    assert found["controller"] in (["a"], ["b"])
+
+
+def test_only_pods_fail_closed(installed):
+    policy = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "a", "labels": {"pod-usher.io/policy": ""}},
+    }
+    for obj in (policy, workload("DaemonSet"), workload("Deployment"), workload("Job")):
+        assert outcome(installed.api, obj, "default") == "admitted"
+
+
+def test_a_pod_can_still_be_labelled(installed):
+    installed.api.create(pod("old", {"unplaced": "yes"}), "default")
+    changed = installed.api.patch("pods", "old", {"metadata": {"labels": {"unplaced": None}}}, "default")
+    assert not changed["metadata"].get("labels")
+
+
+def test_kube_system_is_left_out(installed):
+    if installed.version == OLDEST:  # as the notes say
+        label = {"kubernetes.io/metadata.name": "kube-system"}
+        installed.api.patch("namespaces", "kube-system", {"metadata": {"labels": label}})
+    eventually(lambda: outcome(installed.api, pod(), "kube-system") == "admitted")
+
+
+def test_ordinary_pods_do_not_pay_for_a_second_call(installed):
+    if installed.version == OLDEST:
+        entries = installed.api.get("validatingwebhookconfigurations", "pod-usher")["webhooks"]
+        assert [entry["name"] for entry in entries if entry["failurePolicy"] == "Fail"] == [
+            "final-pods.pod-usher.io"
+        ]
+        return
+    # With the first call failing open, a refusal shows that the second was made.
+    api, path = installed.api, "/webhooks/0/failurePolicy"
+    api.patch("mutatingwebhookconfigurations", "pod-usher", [{"op": "add", "path": path, "value": "Ignore"}])
+    try:
+        eventually(lambda: outcome(api, pod(), "default") == "admitted")
+        for spec in (
+            {"nodeName": "a"},
+            {"tolerations": [ZUN_TAINT]},
+            {"tolerations": [{"operator": "Exists"}]},
+        ):
+            assert "final-pods.pod-usher.io" in outcome(api, pod(**spec), "default")
+        api.create(pod("ordinary"), "default")
+        with pytest.raises(RefusedError, match=r"pod-updates\.pod-usher\.io"):
+            api.patch(
+                "pods",
+                "ordinary",
+                [{"op": "add", "path": "/spec/tolerations/-", "value": ZUN_TAINT}],
+                "default",
+            )
+    finally:
+        api.patch(
+            "mutatingwebhookconfigurations", "pod-usher", [{"op": "add", "path": path, "value": "Fail"}]
+        )
+
+
+def test_all_but_node_init_meets_the_restricted_level(installed):
+    objects = render({"nodeInit": {"a": {"script": "true"}}}, kubernetes=installed.version)
+    namespace = installed.api.new_namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"})
+    refused = []
+    for name, obj in objects.items():
+        if obj["kind"] in ("Deployment", "DaemonSet", "Pod"):
+            spec = obj["spec"].get("template", obj)["spec"]
+            answer = outcome(installed.api, pod(labels={"unplaced": "yes"}, **spec), namespace)
+            if answer != "admitted":
+                assert "violates PodSecurity" in answer
+                refused.append(name)
+    assert refused == ([] if installed.version == OLDEST else ["DaemonSet/pod-usher-init-a"])
+
+
+@pytest.mark.parametrize(
+    ("component", "verb", "resource", "name", "allowed"),
+    [
+        ("webhook", "list", "secrets", "pod-usher-tls", True),
+        ("webhook", "list", "secrets", "", False),
+        ("webhook", "get", "secrets", "other", False),
+        ("webhook", "update", "configmaps", "pod-usher-policy", False),
+        ("webhook", "patch", "pods", "", False),
+        ("controller", "patch", "pods", "", True),
+        ("controller", "delete", "pods", "", False),
+        ("controller", "get", "secrets", "pod-usher-tls", False),
+        ("controller", "update", "configmaps", "pod-usher-policy-last-good", False),
+    ],
+)
+def test_each_account_has_only_its_own_rights(installed, component, verb, resource, name, allowed):
+    review = {
+        "user": f"system:serviceaccount:{NAMESPACE}:pod-usher-{component}",
+        "resourceAttributes": {"namespace": NAMESPACE, "verb": verb, "resource": resource, "name": name},
+    }
+    kind = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview"}
+    assert installed.api.create({**kind, "metadata": {}, "spec": review})["status"]["allowed"] == allowed

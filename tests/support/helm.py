@@ -1,0 +1,48 @@
+"""Renders the chart with a real Helm."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from tests.support.binaries import CACHE, fetch
+
+CHART = Path(__file__).parents[2] / "charts" / "pod-usher"
+HELM = {3: "kubernetes-helm ==3.19.0", 4: "kubernetes-helm ==4.2.0"}
+NAMESPACE = RELEASE = "pod-usher"
+
+
+class HelmError(AssertionError):
+    """Helm failed; the text is what it printed."""
+
+
+def helm(*arguments, values=None, major=4):
+    """Without --kubeconfig among the arguments it knows no cluster."""
+    command = [fetch(HELM[major]) / "helm", *map(str, arguments)]
+    if values is not None:
+        command.append("--values=-")
+    done = subprocess.run(
+        command,
+        input=json.dumps(values, ensure_ascii=False).encode(),
+        capture_output=True,
+        timeout=600,
+        check=False,
+        env={"KUBECONFIG": "/dev/null", "HOME": CACHE / "helm-home"},
+    )
+    if done.returncode:
+        raise HelmError((done.stdout + done.stderr).decode(errors="replace"))
+    return done.stdout.decode()
+
+
+def template(values=None, *flags, kubernetes="1.34.3", major=4, release=RELEASE):
+    flags = [f"--namespace={NAMESPACE}", f"--kube-version={kubernetes}", *flags]
+    return helm("template", release, CHART, *flags, values=values, major=major)
+
+
+def render(*arguments, **options):
+    """The objects, by `Kind/name`."""
+    objects = list(filter(None, yaml.load_all(template(*arguments, **options), yaml.CSafeLoader)))
+    by_name = {f"{obj['kind']}/{obj['metadata']['name']}": obj for obj in objects}
+    assert len(by_name) == len(objects)
+    return by_name
