@@ -3,13 +3,16 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: run test lint lock clean
+.PHONY: run test e2e lint lock clean
 
 run: .venv/runtime
 	@$(BIN)/usher serve --cert-dir certs $(ARGS)
 
 test: .venv/dev
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+e2e: .venv/dev
+	e2e/run.sh $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
