@@ -59,5 +59,5 @@ class Decision:
     def warn(self, reason: Reason, text: str) -> None:
         self.warnings.append(Notice(reason, printable(shortened(text, _LONGEST_WARNING))))
 
-    def deny(self, text: str) -> None:
-        self.denial = printable(shortened(text, _LONGEST_DENIAL))
+    def deny(self, *lines: str) -> None:
+        self.denial = shortened("\n".join(map(printable, lines)), _LONGEST_DENIAL)

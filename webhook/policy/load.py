@@ -19,6 +19,7 @@ from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.shape import SHAPES, wrong_type
 from webhook.scheduling.text import quoted, suggestion
 
+LAST_GOOD_SUFFIX = "-last-good"  # of the ConfigMap that keeps a copy
 MAX_POLICY = MIB
 MAX_FILE = MAX_EXPANDED  # a ConfigMap adds indentation, and may stand among other manifests
 

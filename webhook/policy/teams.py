@@ -17,11 +17,12 @@ from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY
 
 GROUP, VERSION, KIND, PLURAL = "pod-usher.io", "v1alpha1", "PlacementPolicy", "placementpolicies"
+PATH = f"/apis/{GROUP}/{VERSION}/{PLURAL}"
 MAX_RULES = 100
 MAX_BYTES = 256 * 1024
+NOT_STORED = "~"  # as a time of creation, sorts after every other
 
 _CLUSTER_ONLY = {"route", "excludeNodes", "namespaces", "namespaceSelector"}
-# Anything else beside `spec` was meant to be in it.
 _ENVELOPE = {"apiVersion", "kind", "metadata", "status"}
 
 
@@ -42,7 +43,7 @@ class TeamPolicy(NamedTuple):
     """One object, judged by itself."""
 
     name: str
-    created: str  # sorts after every timestamp if the object is not stored yet
+    created: str
     rules: Sequence[Rule]
     size: int
     error: InvalidError | None
@@ -60,11 +61,16 @@ class TeamRules(NamedTuple):
     problems: Mapping[str, Problem]  # of the objects that are left out, by name
 
 
+def content(obj: Json) -> Json:
+    """`spec`, and whatever stands beside it by mistake."""
+    return {key: value for key, value in obj.items() if key not in _ENVELOPE}
+
+
 def compile_team_policy(obj: Json, policy: Policy, source: str = "") -> TeamPolicy:
     metadata = obj.get("metadata") or EMPTY
     name = metadata.get("name") or metadata.get("generateName") or ""
-    created = metadata.get("creationTimestamp") or "~"
-    size = len(orjson.dumps(obj.get("spec")))
+    created = metadata.get("creationTimestamp") or NOT_STORED
+    size = len(orjson.dumps(content(obj)))
     try:
         model = _validate(obj, size, policy, source)
     except InvalidError as error:
@@ -81,11 +87,11 @@ def compile_team_policy(obj: Json, policy: Policy, source: str = "") -> TeamPoli
 def _validate(obj: Json, size: int, policy: Policy, source: str) -> PlacementPolicy:
     if size > MAX_BYTES:
         raise InvalidError(source, [Mistake(None, "spec", _too_much(None, size))])
-    content = Map((key, value) for key, value in obj.items() if key not in _ENVELOPE)
-    content.lines = obj.lines if isinstance(obj, Map) else dict.fromkeys(obj, 0)
+    written = Map(content(obj))
+    written.lines = obj.lines if isinstance(obj, Map) else dict.fromkeys(obj, 0)
     try:
         model = validate(
-            PlacementPolicy, Document(content, 0, []), source, Scope(node_inits=policy.node_inits)
+            PlacementPolicy, Document(written, 0, []), source, Scope(node_inits=policy.node_inits)
         )
     except InvalidError as error:
         mistakes = [_reworded(mistake) for mistake in error.mistakes]

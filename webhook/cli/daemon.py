@@ -1,0 +1,78 @@
+"""The flags that `serve` and `control` share. Each is also the variable USHER_<FLAG>."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import click
+
+from webhook.cli.inputs import valid_namespace
+from webhook.cli.terminal import UNUSABLE, fail
+from webhook.runtime import process
+from webhook.scheduling.names import is_dns_subdomain
+from webhook.scheduling.text import quoted
+
+F = TypeVar("F", bound=Callable[..., Any])
+PORT = click.IntRange(1, 65535)
+
+
+def flag(name: str, *aliases: str, **options: Any) -> Callable[[F], F]:
+    variable = "USHER_" + name.removeprefix("--").replace("-", "_").upper()
+    return click.option(*aliases, name, envvar=variable, show_default="default" in options, **options)
+
+
+def valid_name(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
+    if name and not is_dns_subdomain(name):
+        raise click.BadParameter(f"{quoted(name)} is not the name of a Kubernetes object")
+    return name or None
+
+
+def shared_flags(command: F) -> F:
+    """They arrive as the keywords of `process.Settings`."""
+    flags: list[Callable[[F], F]] = [
+        flag(
+            "--policy",
+            "-p",
+            type=click.Path(),
+            metavar="FILE",
+            help="A policy file, reloaded when it changes.",
+        ),
+        flag(
+            "--policy-configmap",
+            metavar="NAME",
+            callback=valid_name,
+            help="Follow this ConfigMap through the API. It wins over --policy.",
+        ),
+        flag("--team-policies", is_flag=True, help="Follow PlacementPolicies too."),
+        flag(
+            "--kubeconfig",
+            type=click.Path(),
+            metavar="FILE",
+            help="Outside a cluster, none is contacted without this.",
+        ),
+        flag("--namespace", metavar="NAME", callback=valid_namespace, help="Where Usher's own objects are."),
+        flag("--host", default="127.0.0.1", metavar="ADDRESS", help="The address to listen on."),
+        flag(
+            "--metrics-port",
+            default=8080,
+            type=PORT,
+            metavar="PORT",
+            help="For /metrics, /healthz and /readyz.",
+        ),
+        flag(
+            "--log-level",
+            default="info",
+            type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        ),
+    ]
+    for add in reversed(flags):
+        command = add(command)
+    return command
+
+
+def run(
+    shared: dict[str, Any], main: Callable[[process.Runtime], Awaitable[None]], is_webhook: bool = False
+) -> None:
+    try:
+        process.run(process.Settings(**shared), main, is_webhook)
+    except process.StartError as error:
+        fail(UNUSABLE, str(error))

@@ -1,0 +1,90 @@
+"""The files and options that several commands take."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from webhook.cli.terminal import UNUSABLE, fail
+from webhook.policy.compiled import Policy
+from webhook.policy.load import default_policy, load_file
+from webhook.policy.mistakes import InvalidError
+from webhook.reports.manifests import Manifest, read_manifests
+from webhook.scheduling.names import is_dns_label
+from webhook.scheduling.text import quoted
+
+_LARGEST_INPUT = 256 * 1024 * 1024
+
+
+def valid_namespace(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not is_dns_label(name):
+        raise click.BadParameter(f"{quoted(name)} is not the name of a namespace")
+    return name
+
+
+policy_option = click.option(
+    "-p",
+    "--policy",
+    "policy_file",
+    metavar="FILE",
+    type=click.Path(allow_dash=True),
+    help="A policy, or a ConfigMap that holds one.  [default: the embedded policy]",
+)
+namespace_option = click.option(
+    "-n",
+    "--namespace",
+    default="default",
+    show_default=True,
+    metavar="NAME",
+    callback=valid_namespace,
+    help="The namespace of objects that name none.",
+)
+
+
+def source_name(path: str) -> str:
+    return "stdin" if path == "-" else path
+
+
+def read_input(path: str) -> bytes:
+    """`-` is stdin."""
+    try:
+        if path == "-":
+            seen = click.get_current_context().meta
+            if seen.get("stdin"):
+                raise click.UsageError("stdin (-) can be read only once")
+            seen["stdin"] = True
+            data = sys.stdin.buffer.read(_LARGEST_INPUT + 1)
+        else:
+            with Path(path).open("rb") as file:
+                data = file.read(_LARGEST_INPUT + 1)
+    except OSError as error:
+        fail(UNUSABLE, f"cannot read {path}: {error.strerror}")
+    if len(data) > _LARGEST_INPUT:
+        fail(UNUSABLE, f"{source_name(path)} is larger than {_LARGEST_INPUT // 2**20} MiB")
+    return data
+
+
+def read_policy(path: str | None) -> Policy:
+    return default_policy() if path is None else load_file(read_input(path), source_name(path))
+
+
+def read_objects(paths: Iterable[str]) -> list[Manifest]:
+    """A folder stands for the manifests directly in it, as with kubectl."""
+    try:
+        return [
+            each for path in _files(paths) for each in read_manifests(read_input(path), source_name(path))
+        ]
+    except InvalidError as error:
+        fail(UNUSABLE, *str(error).splitlines())
+
+
+def _files(paths: Iterable[str]) -> Iterable[str]:
+    for path in paths:
+        if path != "-" and Path(path).is_dir():
+            found = (
+                each for each in Path(path).glob("[!.]*") if each.suffix.lower() in (".yaml", ".yml", ".json")
+            )
+            yield from sorted(map(str, found))
+        else:
+            yield path

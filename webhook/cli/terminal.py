@@ -1,0 +1,39 @@
+"""Results go to stdout and messages to stderr. Users' text is never markup, and never a control code."""
+
+import os
+import sys
+from typing import NoReturn
+
+import click
+import orjson
+
+from webhook.scheduling.text import printable
+
+FINDING = 1
+UNUSABLE = 2
+
+
+def styled(text: str, colour: str | None = None, bold: bool = False) -> str:
+    """One piece of a line. click strips the styles from whatever is not a terminal."""
+    text = printable(text)
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not (colour or bold)
+    return text if is_plain else click.style(text, fg=colour, bold=bold or None)
+
+
+def show(*pieces: str) -> None:
+    """A line of the result, from pieces that `styled` made."""
+    click.echo("".join(pieces))
+
+
+def show_json(value: object) -> None:
+    click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+
+
+def say(text: str, colour: str | None = None) -> None:
+    click.echo(styled(text, colour), err=True)
+
+
+def fail(status: int, *lines: str) -> NoReturn:
+    for line in lines:
+        say(line, "red")
+    sys.exit(status)

@@ -1,0 +1,69 @@
+"""The policy in force."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+from webhook.policy.compiled import Policy
+from webhook.policy.load import load_policy, with_mode
+from webhook.policy.mistakes import InvalidError
+from webhook.runtime.metrics import Metrics
+
+log = logging.getLogger(__name__)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# A large policy takes seconds to compile, so that happens beside the event loop. The cluster's own has
+# a thread to itself: it must not queue behind what anyone may submit.
+_for_the_policy = ThreadPoolExecutor(1, "policy")
+_for_others = ThreadPoolExecutor(1, "compile")
+
+
+async def in_background(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    return await asyncio.wrap_future(_for_others.submit(work, *args, **kwargs))
+
+
+class LivePolicy:
+    """`policy` is None until a good one has come. Each of `listeners` is called after it changes."""
+
+    def __init__(self, metrics: Metrics, can_run_without: bool = False) -> None:
+        self.policy: Policy | None = None
+        self.listeners: list[Callable[[], None]] = []
+        self.good: Policy | None = None  # as its file has it
+        self._metrics = metrics
+        self._mode: str | None = None
+        # Switched off, a webhook needs no rules. A controller would clean up after the missing ones.
+        self._switched_off = load_policy(b"mode: Disabled", "") if can_run_without else None
+
+    async def load(self, loader: Callable[[], Policy]) -> str | None:
+        """The mistakes, if there are any. The last good policy then stays."""
+        try:
+            self.replace(await asyncio.wrap_future(_for_the_policy.submit(loader)))
+        except InvalidError as error:
+            return str(error)
+        return None
+
+    def report(self, problem: str | None) -> None:
+        facts = {"hash": self.policy.hash, "mode": self.policy.mode} if self.policy else {}
+        self._metrics.reloaded("policy", problem, **facts)
+
+    def replace(self, policy: Policy) -> None:
+        self.good = policy
+        self._publish()
+
+    def override_mode(self, mode: str | None) -> None:
+        if mode != self._mode:
+            log.warning("the ConfigMap's mode annotation changed", extra={"mode": mode})
+            self._mode = mode
+            self._publish()
+
+    def _publish(self) -> None:
+        if self.good:
+            self.policy = with_mode(self.good, self._mode)
+        else:
+            self.policy = self._switched_off if self._mode == "Disabled" else None
+        self._metrics.show_policy(self.policy)
+        for listener in self.listeners:
+            listener()

@@ -1,0 +1,173 @@
+"""What `serve` and `control` both run: the cluster, the policy, the plain port and signals."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+import ssl
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+
+import aiofastnet
+import uvloop
+from aiohttp import web
+
+from webhook.cluster.client import Client, connect, connect_in_cluster, in_cluster
+from webhook.policy.load import default_policy, load_file
+from webhook.runtime import logs
+from webhook.runtime.health import Health
+from webhook.runtime.live import LivePolicy
+from webhook.runtime.metrics import Metrics
+from webhook.runtime.namespaces import Namespaces
+from webhook.runtime.policy_configmap import PolicyConfigMap
+from webhook.runtime.policy_file import follow_file, read_policy_file
+from webhook.runtime.teams import Teams
+
+log = logging.getLogger(__name__)
+
+
+class StartError(Exception):
+    """The process cannot start as it was told to. The message says why."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    policy: str | None = None
+    policy_configmap: str | None = None
+    kubeconfig: str | None = None
+    namespace: str | None = None
+    host: str = "127.0.0.1"
+    metrics_port: int = 8080
+    team_policies: bool = False
+    log_level: str = "info"
+
+
+class Runtime:
+    def __init__(self, settings: Settings, client: Client | None, metrics: Metrics, is_webhook: bool) -> None:
+        self.settings, self.client, self.metrics = settings, client, metrics
+        self.namespace = settings.namespace or (client.namespace if client else "default")
+        self.live = LivePolicy(metrics, can_run_without=is_webhook)
+        self.teams = (
+            Teams(self.cluster("--team-policies"), self.live, metrics) if settings.team_policies else None
+        )
+        self.namespaces = Namespaces(client, self.live, self.teams)
+        self.health = Health(metrics.registry)
+        self.terminating = asyncio.Event()  # SIGTERM or SIGINT has come
+        self.interrupted = asyncio.Event()  # SIGINT, or a second signal: do not linger
+        self._is_webhook = is_webhook
+        self._tasks: list[asyncio.Task[None]] = []
+        self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        metrics.needs_controller.set_function(self._needs_controller)
+
+    def cluster(self, needed_by: str) -> Client:
+        if self.client is None:
+            raise StartError(f"{needed_by} needs a cluster: run inside one, or pass --kubeconfig")
+        return self.client
+
+    def spawn(self, work: Coroutine[None, None, None]) -> None:
+        """Runs until shutdown. A crash ends the process, which would otherwise go stale."""
+        self._tasks.append(task := asyncio.create_task(work))
+        task.add_done_callback(self._task_ended)
+
+    async def listen(
+        self, server: web.Server, port: int, context: ssl.SSLContext | None = None
+    ) -> asyncio.Server:
+        host, loop = self.settings.host, asyncio.get_running_loop()
+        try:
+            listener: asyncio.Server = await aiofastnet.create_server(
+                loop,
+                server,
+                host,
+                port,
+                ssl=context,
+                backlog=1024,
+                ssl_handshake_timeout=10 if context else None,
+            )
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+            raise StartError(f"cannot listen on {host}, port {port}: {reason}") from None
+        return listener
+
+    def _follow_policy(self) -> None:
+        path, name = self.settings.policy, self.settings.policy_configmap
+        if name:
+            client = self.cluster("--policy-configmap")
+            self.spawn(PolicyConfigMap(client, self.namespace, name, self.live, self._is_webhook).run())
+            return
+        if path is None:
+            self.live.replace(default_policy())
+        else:
+            try:
+                data = sys.stdin.buffer.read() if path == "-" else read_policy_file(path)
+            except OSError as error:
+                raise StartError(f"cannot read {path}: {error.strerror}") from None
+            self.live.replace(load_file(data, path))
+            if os.path.isfile(path):  # noqa: PTH113  A pipe can be read only once.
+                self.spawn(follow_file(path, data, self.live))
+        self.live.report(None)
+
+    def _needs_controller(self) -> bool:
+        policy = self.live.policy
+        if policy is None or policy.needs_controller:
+            return policy is not None
+        return self.teams is not None and bool(self.teams.by_namespace)  # It keeps their status.
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()) and not self._crash.done():
+            self._crash.set_exception(error)
+
+    def _signalled(self, number: int) -> None:
+        if number == signal.SIGINT or self.terminating.is_set():
+            self.interrupted.set()
+        self.health.is_stopping = True
+        self.terminating.set()
+
+    async def run(self, main: Callable[["Runtime"], Awaitable[None]]) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._signalled, number)
+        self.health.conditions["a policy"] = lambda: self.live.policy
+        self.health.conditions["the list of namespaces"] = lambda: self.namespaces.synced
+        try:
+            self._follow_policy()
+            self.spawn(self.namespaces.run())
+            if self.teams:
+                self.health.conditions["the list of team policies"] = self.teams.synced.is_set
+                self.spawn(self.teams.run())
+            self._tasks.append(work := asyncio.ensure_future(main(self)))
+            for finished in (await asyncio.wait([work, self._crash], return_when=asyncio.FIRST_COMPLETED))[0]:
+                finished.result()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def started(self) -> None:
+        """`main` calls this once it has added its own conditions of readiness."""
+        await self.listen(web.Server(self.health.handle, access_log=None), self.settings.metrics_port)
+
+
+def run(settings: Settings, main: Callable[[Runtime], Awaitable[None]], is_webhook: bool = False) -> None:
+    """Returns when `main` does, which it should once `runtime.terminating` is set."""
+    logs.start(settings.log_level)
+    # A thread that compiles a policy must hand the interpreter back to the reviews at once.
+    sys.setswitchinterval(0.0005)
+    uvloop.run(_run(settings, main, is_webhook))
+
+
+async def _run(settings: Settings, main: Callable[[Runtime], Awaitable[None]], is_webhook: bool) -> None:
+    metrics = Metrics()
+    client = None
+    # Never the current context, so that trying Usher on a laptop touches no cluster.
+    if settings.kubeconfig:
+        client = await connect(settings.kubeconfig, on_error=metrics.api_failed)
+    elif in_cluster():
+        client = await connect_in_cluster(on_error=metrics.api_failed)
+    # The collector need never look at the libraries again, and pauses for as long as it looks.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000, 5, 50)
+    async with client or contextlib.nullcontext():
+        await Runtime(settings, client, metrics, is_webhook).run(main)
