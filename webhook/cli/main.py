@@ -13,7 +13,7 @@ from webhook.cluster.errors import ClusterError
 from webhook.policy.mistakes import InvalidError
 
 # Each is the function of that name in webhook.cli.<name>. The order is that of --help.
-_COMMANDS = ("serve", "check", "mutate")
+_COMMANDS = ("serve", "control", "check", "mutate")
 
 
 class _Usher(click.Group):
