@@ -26,7 +26,6 @@ def outcome(api, obj, namespace):
 def installed(each_cluster):
     """With `failurePolicy: Fail` in force before any pod of Usher exists."""
     flags = [f"--kubeconfig={each_cluster.kubeconfig}", f"--namespace={NAMESPACE}", "--create-namespace"]
-    # Helm 4 applies on the server, which 1.17 has only as a beta.
     helm("install", RELEASE, CHART, EVERYTHING, *flags, major=3 if each_cluster.version == OLDEST else 4)
     eventually(lambda: "failed calling webhook" in outcome(each_cluster.api, pod(), "default"))
     return each_cluster

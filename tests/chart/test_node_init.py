@@ -79,11 +79,10 @@ def test_going_back_after_a_failed_version_runs_the_old_one_again(run, tmp_path)
 TEXT = """'a' "b" $HOME $$ $(PATH) $$(PATH) `id` {{ .Values }} <no value> \\n %s * café 🙂\n---\n\n\tEOF\n"""
 
 
-@pytest.mark.parametrize(
-    "saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")], ids=["unix", "windows"]
-)
-def test_any_text_runs_as_written(run, saved, tmp_path):
-    assert run(saved(f"#!/bin/sh\ncat > out <<'END'\n{TEXT}END\necho $NODE_NAME ou* >> out"))[0]
+@pytest.mark.parametrize(("mark", "line_end"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
+def test_any_text_runs_as_written(run, mark, line_end, tmp_path):
+    script = f"#!/bin/sh\ncat > out <<'END'\n{TEXT}END\necho $NODE_NAME ou* >> out"
+    assert run(mark + script.replace("\n", line_end))[0]
     assert (tmp_path / "out").read_bytes() == f"{TEXT}node-1 out\n".encode()
 
 

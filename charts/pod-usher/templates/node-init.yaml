@@ -1,6 +1,9 @@
 {{- range $name, $init := .Values.nodeInit }}
-{{- /* No shell understands what Windows editors add. */}}
+{{- /* No shell understands a byte-order mark or other systems' line ends. */}}
 {{- $script := $init.script | trimPrefix "\ufeff" | replace "\r\n" "\n" }}
+{{- if not (contains "\n" $script) }}
+{{- $script = replace "\r" "\n" $script }}
+{{- end }}
 {{- $runOn := $init.runOn | default "host" }}
 {{- $label := dict "pod-usher.io/node-init" $name }}
 {{- $tolerations := hasKey $init "tolerations" | ternary $init.tolerations (list (dict "operator" "Exists")) }}

@@ -1,6 +1,6 @@
 {{- define "usher.rules.webhook.Role" }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "usher.policyName" . | quote }}], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: ["{{ include "usher.policyName" . }}-last-good"], verbs: [get, list, watch, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: ["{{ include "usher.policyName" . }}-last-good"], verbs: [get, update]}
 # `create` cannot be limited by name. It brings back what someone has deleted.
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
 {{- if eq .Values.certificates.mode "selfManaged" }}
