@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: run test e2e lint lock clean
+.PHONY: run crd test e2e lint lock clean
 
 run: .venv/runtime
 	@$(BIN)/usher serve --cert-dir certs $(ARGS)
@@ -19,6 +19,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+crd: .venv/runtime
+	$(BIN)/python charts/generate_crd.py
 
 lock: .venv/runtime
 	$(BIN)/pip install --quiet uv

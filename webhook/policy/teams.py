@@ -36,6 +36,8 @@ class Spec(Model):
 
 
 class PlacementPolicy(Model):
+    """Rules for where the new pods of this namespace may run. They apply before the cluster's own."""
+
     spec: Spec = Field(description="The rules go under spec.rules.")
 
 

@@ -1,0 +1,429 @@
+# Written by `make crd`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: placementpolicies.pod-usher.io
+spec:
+  group: pod-usher.io
+  scope: Namespaced
+  names:
+    kind: PlacementPolicy
+    plural: placementpolicies
+    singular: placementpolicy
+    shortNames:
+    - ppol
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Rules for where the new pods of this namespace may run. They apply before the cluster's own.
+        x-kubernetes-preserve-unknown-fields: true
+        properties:
+          spec:
+            type: object
+            nullable: true
+            description: Required. The rules go under spec.rules.
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              rules:
+                type: array
+                nullable: true
+                description: Every rule that matches applies, in this order.
+                items:
+                  type: object
+                  nullable: true
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    name:
+                      type: string
+                      nullable: true
+                      description: Required. Names the rule in messages, metrics and the pod's annotation.
+                    mode:
+                      type: string
+                      nullable: true
+                      description: Audit only reports what the rule would do. One of Enforce, Audit, Disabled. Enforce
+                        unless given.
+                    onConflict:
+                      type: string
+                      nullable: true
+                      description: 'If the rule would leave the pod no node: deny the pod, or skip the whole rule.
+                        One of Deny, Skip. Deny unless given.'
+                    tolerations:
+                      type: array
+                      nullable: true
+                      description: Each is appended unless the pod's own cover it.
+                      items:
+                        type: object
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          key:
+                            type: string
+                            nullable: true
+                            description: The taint's key. Without one, and with the operator Exists, every key.
+                          operator:
+                            type: string
+                            nullable: true
+                            description: Equal unless given. One of Equal, Exists.
+                          value:
+                            type: string
+                            nullable: true
+                            description: The taint's value, or $(namespace).
+                          effect:
+                            type: string
+                            nullable: true
+                            description: Every effect unless given. One of NoSchedule, PreferNoSchedule, NoExecute.
+                          tolerationSeconds:
+                            type: integer
+                            nullable: true
+                            description: 'For NoExecute: how long the pod stays. Forever unless given.'
+                    excludeHosts:
+                      type: array
+                      nullable: true
+                      description: Values of kubernetes.io/hostname to keep off.
+                      items:
+                        type: string
+                        nullable: true
+                    nodeSelector:
+                      type: object
+                      nullable: true
+                      description: Labels that the node must have. A value may be $(namespace).
+                      additionalProperties:
+                        type: string
+                        nullable: true
+                    nodeAffinity:
+                      type: object
+                      nullable: true
+                      description: Required and preferred terms, as in a pod.
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        required:
+                          type: array
+                          nullable: true
+                          description: The node must meet one of these, beside what the pod requires.
+                          items:
+                            type: object
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              matchExpressions:
+                                type: array
+                                nullable: true
+                                description: Requirements on the node's labels.
+                                items:
+                                  type: object
+                                  nullable: true
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    key:
+                                      type: string
+                                      nullable: true
+                                      description: Required. The node label's key.
+                                    operator:
+                                      type: string
+                                      nullable: true
+                                      description: Required. How it is compared.
+                                    values:
+                                      type: array
+                                      nullable: true
+                                      description: For In and NotIn; one whole number for Gt and Lt.
+                                      items:
+                                        type: string
+                                        nullable: true
+                              matchFields:
+                                type: array
+                                nullable: true
+                                description: Requirements on the node's name.
+                                items:
+                                  type: object
+                                  nullable: true
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    key:
+                                      type: string
+                                      nullable: true
+                                      description: Required. The only field that the scheduler knows.
+                                    operator:
+                                      type: string
+                                      nullable: true
+                                      description: Required. How it is compared.
+                                    values:
+                                      type: array
+                                      nullable: true
+                                      description: Required. Exactly one node name.
+                                      items:
+                                        type: string
+                                        nullable: true
+                        preferred:
+                          type: array
+                          nullable: true
+                          description: Each is appended unless the pod has it.
+                          items:
+                            type: object
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              weight:
+                                type: integer
+                                nullable: true
+                                description: Required. From 1 to 100.
+                              preference:
+                                type: object
+                                nullable: true
+                                description: Required. The nodes that are preferred.
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  matchExpressions:
+                                    type: array
+                                    nullable: true
+                                    description: Requirements on the node's labels.
+                                    items:
+                                      type: object
+                                      nullable: true
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      properties:
+                                        key:
+                                          type: string
+                                          nullable: true
+                                          description: Required. The node label's key.
+                                        operator:
+                                          type: string
+                                          nullable: true
+                                          description: Required. How it is compared.
+                                        values:
+                                          type: array
+                                          nullable: true
+                                          description: For In and NotIn; one whole number for Gt and Lt.
+                                          items:
+                                            type: string
+                                            nullable: true
+                                  matchFields:
+                                    type: array
+                                    nullable: true
+                                    description: Requirements on the node's name.
+                                    items:
+                                      type: object
+                                      nullable: true
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      properties:
+                                        key:
+                                          type: string
+                                          nullable: true
+                                          description: Required. The only field that the scheduler knows.
+                                        operator:
+                                          type: string
+                                          nullable: true
+                                          description: Required. How it is compared.
+                                        values:
+                                          type: array
+                                          nullable: true
+                                          description: Required. Exactly one node name.
+                                          items:
+                                            type: string
+                                            nullable: true
+                    requireNodeInit:
+                      type: array
+                      nullable: true
+                      description: Names under nodeInit that must be done on the node.
+                      items:
+                        type: string
+                        nullable: true
+                    avoidUnstableNodes:
+                      type: boolean
+                      nullable: true
+                      description: Keeps the pod off nodes that are marked unstable.
+                    match:
+                      type: object
+                      nullable: true
+                      description: Required. The pods that the rule is for; {} is every pod.
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        podSelector:
+                          type: object
+                          nullable: true
+                          description: Matches the pod's labels.
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            matchLabels:
+                              type: object
+                              nullable: true
+                              description: Labels that must all be there.
+                              additionalProperties:
+                                type: string
+                                nullable: true
+                            matchExpressions:
+                              type: array
+                              nullable: true
+                              description: Requirements that must all hold.
+                              items:
+                                type: object
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  key:
+                                    type: string
+                                    nullable: true
+                                    description: Required. The label's key.
+                                  operator:
+                                    type: string
+                                    nullable: true
+                                    description: Required. How it is compared.
+                                  values:
+                                    type: array
+                                    nullable: true
+                                    description: For In and NotIn.
+                                    items:
+                                      type: string
+                                      nullable: true
+                        serviceAccounts:
+                          type: array
+                          nullable: true
+                          description: Globs of the service account.
+                          items:
+                            type: string
+                            nullable: true
+                        ownerKinds:
+                          type: array
+                          nullable: true
+                          description: Kinds of the pod's controller. Deployment covers its ReplicaSets; None is
+                            a bare pod.
+                          items:
+                            type: string
+                            nullable: true
+                        images:
+                          type: array
+                          nullable: true
+                          description: Globs of the image of any container, init containers included, as it is written.
+                          items:
+                            type: string
+                            nullable: true
+                        requests:
+                          type: array
+                          nullable: true
+                          description: Resources that any container requests or limits.
+                          items:
+                            type: string
+                            nullable: true
+                    except:
+                      type: array
+                      nullable: true
+                      description: Pods to leave out.
+                      items:
+                        type: object
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          podSelector:
+                            type: object
+                            nullable: true
+                            description: Matches the pod's labels.
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              matchLabels:
+                                type: object
+                                nullable: true
+                                description: Labels that must all be there.
+                                additionalProperties:
+                                  type: string
+                                  nullable: true
+                              matchExpressions:
+                                type: array
+                                nullable: true
+                                description: Requirements that must all hold.
+                                items:
+                                  type: object
+                                  nullable: true
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    key:
+                                      type: string
+                                      nullable: true
+                                      description: Required. The label's key.
+                                    operator:
+                                      type: string
+                                      nullable: true
+                                      description: Required. How it is compared.
+                                    values:
+                                      type: array
+                                      nullable: true
+                                      description: For In and NotIn.
+                                      items:
+                                        type: string
+                                        nullable: true
+                          serviceAccounts:
+                            type: array
+                            nullable: true
+                            description: Globs of the service account.
+                            items:
+                              type: string
+                              nullable: true
+                          ownerKinds:
+                            type: array
+                            nullable: true
+                            description: Kinds of the pod's controller. Deployment covers its ReplicaSets; None
+                              is a bare pod.
+                            items:
+                              type: string
+                              nullable: true
+                          images:
+                            type: array
+                            nullable: true
+                            description: Globs of the image of any container, init containers included, as it is
+                              written.
+                            items:
+                              type: string
+                              nullable: true
+                          requests:
+                            type: array
+                            nullable: true
+                            description: Resources that any container requests or limits.
+                            items:
+                              type: string
+                              nullable: true
+          status:
+            type: object
+            description: Written by Usher's controller.
+            properties:
+              conditions:
+                type: array
+                description: Has the condition Ready.
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: Ready.
+                    status:
+                      type: string
+                      description: True if the rules are in use, else False.
+                    reason:
+                      type: string
+                      description: Accepted, Invalid or OverLimit.
+                    message:
+                      type: string
+                      description: What is wrong, with each field's path.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that was judged.
+                    lastTransitionTime:
+                      type: string
+                      description: When status last changed.
