@@ -1,0 +1,172 @@
+import contextlib
+import json
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.policy.test_saved_files import CLEAN
+from tests.support.damage import damaged
+from tests.support.engine import admit
+from tests.support.objects import pod
+from webhook.policy.load import load_file
+from webhook.policy.mistakes import InvalidError
+
+MIB = 1024 * 1024
+
+
+def mistakes(text):
+    with pytest.raises(InvalidError) as caught:
+        load_file(text.encode(), "p.yaml")
+    return str(caught.value)
+
+
+def test_all_mistakes_come_at_once_with_file_line_key_and_suggestion():
+    text = """\
+virtualNodes:
+  zun: {checks: {limit: Warn}}
+rules:
+  - name: a
+    match: {namespace: [x]}
+    route: {to: zum}
+  - name: a
+    excludeHost:
+    mode: Audit
+    mode: Enforced
+"""
+    assert mistakes(text).splitlines() == [
+        'p.yaml:2: virtualNodes.zun.checks.limit: "limit" is not a check; did you mean "limits"?',
+        'p.yaml:5: rules[0].match.namespace: unknown key; did you mean "namespaces"?',
+        'p.yaml:6: rules[0].route.to: "zum" is not in the policy\'s virtualNodes; did you mean "zun"?',
+        'p.yaml:7: rules[1].name: an earlier rule is named "a" too',
+        "p.yaml:7: rules[1].match: is required. One matcher, or a list of which one must hold; {} is every pod.",
+        'p.yaml:8: rules[1].excludeHost: unknown key; did you mean "excludeHosts"?',
+        "p.yaml:10: rules[1].mode: the key is repeated; it was set on line 9",
+        'p.yaml:10: rules[1].mode: "Enforced" is not known; did you mean "Enforce"?',
+    ]
+
+
+def required(term):
+    return f"nodeAffinity: {{required: [{term}]}}"
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("tolerations: [{value: x}]", "without a key needs the operator Exists"),
+        ("tolerations: [{key: k, operator: Exists, value: x}]", "takes no value"),
+        ("tolerations: [{key: k, tolerationSeconds: 5}]", "needs the effect NoExecute"),
+        ("tolerations: [{key: k, effect: NoExecute, tolerationSeconds: 9223372036854775808}]", "less than"),
+        ("tolerations: [{key: a/b/c}]", "not a valid key"),
+        ("tolerations: [{key: k, effect: NoSchedul}]", 'did you mean "NoSchedule"?'),
+        ("tolerations: [{key: k, value: x-$(namespace)}]", "only as the whole value"),
+        ("tolerations: [~]", "is empty, but must be a map"),
+        ("nodeSelector: {pool: a b}", "not a valid value"),
+        ('nodeSelector: {pool: "a\\n"}', r'"a\n" is not a valid value'),
+        (f"nodeSelector: {{pool: {'x' * 64}}}", "at most 63"),
+        ("nodeSelector: {Example.com/a: b}", "not a valid key"),
+        ("excludeHosts: host", "put it in [brackets]"),
+        ("excludeHosts: [web-*]", "excludeNodes takes globs"),
+        (f"excludeHosts: [{'x' * 64}]", "excludeNodes takes globs and long names"),
+        ('excludeHosts: [""]', "not a host name"),
+        ('excludeNodes: ["a, b"]', "give one in each entry"),
+        ("requireNodeInit: [setup]", "not in the policy's nodeInit; none is defined"),
+        ("avoidUnstableNodes: maybe", "must be true or false"),
+        ("route: {to: zun, after: 5s}", 'needs "when: Overflow"'),
+        ("route: {to: zun, when: Overflow, after: 5 minutes}", 'did you mean "5m"?'),
+        ("route: {to: zun, when: Overflow, after: -1s}", "not a duration"),
+        ("except: {ownerKinds: [CronJob]}", "use Job"),
+        ("except: {namespaces: }", "would select everything"),
+        ("except: {podSelector: {matchLabels: }}", "would select everything"),
+        ("except: {podSelector: {app: web}}", "use one of matchLabels, matchExpressions"),
+        ("except: {podSelector: {matchLabels: {a: $(namespace)}}}", "the only variable"),
+        (required("{}"), "an empty term matches no node"),
+        (required("{matchExpressions: [{key: k, operator: NotIn, values: []}]}"), "needs values"),
+        (required("{matchExpressions: [{key: k, operator: Exists, values: [a]}]}"), "takes no values"),
+        (required("{matchExpressions: [{key: k, operator: Gt, values: [1.5]}]}"), "a whole number"),
+        (required("{matchFields: [{key: name, operator: In, values: [a]}]}"), "metadata.name"),
+        (required("{matchFields: [{key: metadata.name, operator: In, values: [a, b]}]}"), "at most 1"),
+        ("nodeAffinity: {preferred: [{weight: 101, preference: {}}]}", "less than or equal to 100"),
+    ],
+)
+def test_a_mistake_in_a_rule(fields, expected):
+    found = mistakes(f"virtualNodes: {{zun: }}\nrules:\n  - name: a\n    match: {{}}\n    {fields}\n")
+    assert found.startswith(f"p.yaml:5: rules[0].{fields.partition(':')[0]}")
+    assert expected in found
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", "p.yaml: it is empty"),
+        ("- a", "p.yaml:1: must be a map, not a list"),
+        ("rules: []\n---\nrules: []", "p.yaml:3: a second YAML document"),
+        ("rules:\n\t- a", "indent with spaces"),
+        ("rules: [\n", "not valid YAML"),
+        ("rules: [{match: {namespaces: [*-prod]}}]", "quote a glob"),
+        ("rules: [{match: {images: [*/x]}}]", "quote a glob"),
+        ("rules: &a [*a]", "no anchor"),
+        ("mode: !!python/object:os.system x", "means nothing here"),
+        ("mode: {{ .Values.mode }}", "a key must be text"),
+        ("mode: Audit\n# \x00", "p.yaml:2: holds the control character"),
+        ('"\\e[2J": 1', r"p.yaml:1: \x1b[2J: unknown key"),
+        ("apiVersion: pod-usher.io/v2", "pod-usher.io/v1"),
+        ("kind: Pod\nmetadata: {}", 'this is a "Pod"'),
+        ("kind: ConfigMap\ndata: {policy.yml: x}", "has no key policy.yaml"),
+        (f"rules: [{{name: {'a' * 41}, match: {{}}}}]", "at most 40"),
+        ("virtualNodes: {Zun: {}}", "virtualNodes.Zun: "),
+        ("virtualNodes: {a: {provider: Generic}}", "needs a nodeLabel"),
+        ("virtualNodes: {a: {nodeLable: {}}}", 'did you mean "nodeLabel"?'),
+        ("nodeInit: {a: {track: Boot}}", "nodeInit.a.daemonSet: is required"),
+        ("unstableNodes: {maxShare: 0.5}", "not a percentage"),
+        pytest.param("rules: " + "[" * 101 + "]" * 101, "nested more than 100 levels", id="deep"),
+        pytest.param("rules: " + "[" * 100_000, " nest", id="endless"),
+        pytest.param("rules: []\n#" + "x" * MIB, "at most 1 MiB", id="large"),
+        pytest.param("rules: []\n#" + "é" * (MIB // 2), "at most 1 MiB", id="large in bytes"),
+    ],
+)
+def test_a_mistake_in_the_file(text, expected):
+    assert expected in mistakes(text)
+
+
+def test_an_alias_bomb_is_refused():
+    lines = ["a0: &a0 [x]"] + [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 30)]
+    assert "expand to more than 16 MiB" in mistakes("\n".join(lines))
+
+
+def test_a_mistake_behind_an_alias_is_told_once():
+    text = "rules:\n- {name: a, match: {}, excludeHosts: &h [_]}\n- {name: b, match: {}, excludeHosts: *h}"
+    assert len(mistakes(text).splitlines()) == 1
+
+
+def test_a_flood_of_mistakes_is_cut_short():
+    assert mistakes("".join(f"k{n}: 1\n" for n in range(150))).splitlines()[100:] == ["and 50 more"]
+
+
+@settings(max_examples=400)
+@given(damaged(yaml.safe_load(CLEAN)))
+def test_a_damaged_policy_is_refused_or_works(document):
+    try:
+        policy = load_file(json.dumps(document).encode(), "p.json")
+    except InvalidError as error:
+        found = error.mistakes
+    else:
+        decision, patched = admit(policy, pod(owner="Job"), "shop", {})
+        assert decision.denial or admit(policy, patched, "shop", {})[0].patch == []
+        return
+    assert found
+    assert all(each.message.isprintable() for each in found)
+
+
+@settings(max_examples=300)
+@given(
+    st.integers(0, len(CLEAN)),
+    st.integers(0, 30),
+    st.binary(max_size=4) | st.text("\n :-[]{}&*!|'\"#%?<", max_size=4),
+)
+def test_damaged_text_raises_nothing_but_mistakes(start, length, inserted):
+    data = CLEAN.encode()
+    middle = inserted.encode() if isinstance(inserted, str) else inserted
+    with contextlib.suppress(InvalidError):
+        assert load_file(data[:start] + middle + data[start + length :], "p.yaml").hash

@@ -1,0 +1,30 @@
+"""The engine, called in-process."""
+
+import copy
+import json
+
+import jsonpatch
+
+from webhook.placement.decision import Namespace
+from webhook.placement.engine import place_pod
+from webhook.policy.load import load_file
+
+
+def rule(name="rule", match=None, **fields):
+    return {"name": name, "match": {} if match is None else match, **fields}
+
+
+def policy(*rules, **top):
+    return load_file(json.dumps({"rules": rules, **top}).encode(), "policy.json")
+
+
+def admit(compiled, pod, namespace="default", labels=None):
+    """The decision, and the pod as a strict patch library leaves it."""
+    untouched = copy.deepcopy(pod)
+    decision = place_pod(compiled, pod, Namespace(namespace, labels))
+    assert pod == untouched
+    return decision, jsonpatch.apply_patch(pod, json.loads(json.dumps(decision.patch)))
+
+
+def warnings(decision):
+    return "\n".join(each.text for each in decision.warnings)
