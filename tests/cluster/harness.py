@@ -15,8 +15,10 @@ async def until(probe):
 
 async def stop(task):
     task.cancel()
+    await asyncio.wait([task], timeout=60)
+    assert task.done(), "the cancellation was swallowed"
     with contextlib.suppress(asyncio.CancelledError):
-        await task
+        task.result()
 
 
 @contextlib.asynccontextmanager

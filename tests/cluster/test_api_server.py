@@ -121,7 +121,7 @@ async def test_the_informer_follows_changes(cluster, client, namespace, path):
     for name in "abc":
         await client.create(path, config_map(name))
     async with following(client, path, params={"limit": 2}) as (informer, changes):
-        await informer.synced.wait()
+        await until(informer.synced.is_set)
         assert changes == [("a", None, "1"), ("b", None, "1"), ("c", None, "1")]
         await client.patch(f"{path}/a", {"data": {"unread": "1"}})
         await client.patch(f"{path}/a", {"data": None})  # makes `slim` raise
@@ -137,7 +137,7 @@ async def test_an_expired_watch_leads_to_a_list_and_no_complaint(cluster, client
     reads = []
     options = {"params": {"timeoutSeconds": 1}, "slim": lambda raw: reads.append(1) or raw["data"]["value"]}
     async with following(client, path, **options) as (informer, changes):
-        await informer.synced.wait()
+        await until(informer.synced.is_set)
         forget_history(cluster)
         await until(lambda: len(reads) > 1)
         await client.create(path, config_map("b"))
@@ -154,7 +154,7 @@ async def test_what_changed_during_an_outage_is_caught_up(cluster, client, names
         await connect(str(link.kubeconfig)) as linked,
         following(linked, path) as (informer, changes),
     ):
-        await informer.synced.wait()
+        await until(informer.synced.is_set)
         link.cut()
         await until(lambda: informer.error)
         cluster.api.delete("configmaps", "a", namespace)
@@ -176,7 +176,7 @@ async def test_a_missing_permission_is_named_and_one_name_is_enough(cluster, nam
         assert 'cannot list resource "configmaps"' in record.error
         rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}
         grant(cluster, namespace, {**rule, "resourceNames": ["a"]})
-        await informer.synced.wait()
+        await until(informer.synced.is_set)
         cluster.api.replace(config_map("a", "2"), namespace)
         await until(lambda: len(changes) > 1)
     assert changes == [("a", None, "1"), ("a", "1", "2")]
@@ -315,7 +315,7 @@ async def test_events_outlast_an_outage_and_their_backlog_is_bounded(cluster, na
 async def test_the_informer_outlasts_a_restart_of_the_api_server(cluster, client, namespace, path):
     await client.create(path, config_map("a"))
     async with following(client, path) as (informer, changes):
-        await informer.synced.wait()
+        await until(informer.synced.is_set)
         cluster.kill("kube-apiserver")
         try:
             await until(lambda: isinstance(informer.error, UnreachableError))

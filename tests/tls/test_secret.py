@@ -12,9 +12,10 @@ import pytest
 from aiohttp import web
 from cryptography import x509
 
-from tests.cluster.harness import Link, grant, logged, running, until
+from tests.cluster.harness import Link, grant, logged, running, stop, until
 from tests.support.waiting import free_port
 from webhook.cluster.client import connect
+from webhook.cluster.informer import Informer
 from webhook.tls import rotation
 from webhook.tls.secret import ROTATE, SecretKeeper
 from webhook.tls.serving import ServingCertificate
@@ -89,7 +90,7 @@ class Installation:
         await runner.setup()
         self.stack.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", replica.port, ssl_context=replica.serving.context).start()
-        await enter(running(replica.keeper.run()))
+        replica.task = await enter(running(replica.keeper.run()))
         return replica
 
     async def start_all(self, **options):
@@ -268,13 +269,31 @@ async def test_a_certificate_of_another_ca_waits_until_it_is_published(usher):
     await until(lambda: replica.serving.certificate == other.serving.certificate)
 
 
-async def test_a_mistyped_request_is_named_and_blocks_nothing(usher):
+async def test_it_stops_when_cancelled_at_the_moment_of_a_change(usher, monkeypatch):
+    notify = []
+
+    def spied(*arguments, **options):
+        notify.append(options["on_change"])
+        return Informer(*arguments, **options)
+
+    monkeypatch.setattr("webhook.tls.secret.Informer", spied)
+    usher.register()
+    replica = await usher.start()
+    await until(lambda: replica.keeper.trusted)
+    await asyncio.sleep(0.5)  # The test passes without it, but only an idle keeper can show the fault.
+    notify[0]()
+    await stop(replica.task)
+    assert replica.task.cancelled()
+
+
+async def test_a_mistyped_request_is_named_and_blocks_nothing(usher, caplog):
     usher.register()
     metadata = {"name": "tls", "annotations": {ROTATE: "cert"}}
     usher.api.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}, usher.name)
     replica = await usher.start()
     await until(lambda: replica.keeper.trusted and replica.reports)
     assert replica.reports == [f"""the annotation {ROTATE} must be "certificate" or "ca", not 'cert'"""]
+    assert "Traceback" not in caplog.text
     usher.ask(None)
     await until(lambda: replica.reports[-1] is None)
 

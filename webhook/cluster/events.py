@@ -1,6 +1,7 @@
 """Kubernetes Events, which `kubectl describe` shows. They are a courtesy: one may be lost."""
 
 import asyncio
+import hashlib
 import logging
 import secrets
 from datetime import UTC, datetime
@@ -25,14 +26,25 @@ class EventRecorder:
         self._queue: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
         self._failures = FailureLog(log, "cannot record an Event", "recording Events again")
 
-    def record(self, about: Json, reason: str, message: str, *, warning: bool = False) -> None:
-        """`about` is an ObjectReference: apiVersion, kind, name, uid and, if it has one, namespace."""
+    @property
+    def backlog(self) -> int:
+        return self._queue.qsize()
+
+    def record(
+        self, about: Json, reason: str, message: str, *, warning: bool = False, once: bool = False
+    ) -> None:
+        """`about` is an ObjectReference: apiVersion, kind, name, uid and, if it has one, namespace.
+
+        With `once` the Event is named after what it says, so that a later leader cannot repeat it.
+        """
+        said = f"{about.get('uid')} {reason} {message}".encode()
+        suffix = hashlib.sha256(said).hexdigest()[:16] if once else secrets.token_hex(8)
         if about["kind"] == "Node":  # as the kubelet does; older kubectl looks for no other uid
             about = {**about, "uid": about["name"]}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             # Named here, so that sending it twice records it once.
-            "metadata": {"name": f"{about['name'][:200].rstrip('.-')}.{secrets.token_hex(8)}"},
+            "metadata": {"name": f"{about['name'][:200].rstrip('.-')}.{suffix}"},
             "involvedObject": about,
             "type": "Warning" if warning else "Normal",
             "reason": reason,

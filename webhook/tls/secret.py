@@ -17,7 +17,6 @@ from webhook.cluster.errors import ApiError, ClusterError, UnreachableError
 from webhook.cluster.informer import Informer
 from webhook.tls import pem, rotation
 from webhook.tls.issuing import Pair
-from webhook.tls.pem import CertificateError
 from webhook.tls.rotation import Request, Step, Stored
 from webhook.tls.serving import ServingCertificate
 
@@ -110,7 +109,8 @@ class SecretKeeper:
                 wait = min(wait, self._settles_at - time.monotonic())
             await asyncio.sleep(_SHORTEST_PAUSE)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), wait)
+                async with asyncio.timeout(wait):  # Python 3.11's wait_for can swallow a cancellation.
+                    await changed.wait()
 
     async def _reconcile(self, problems: list[Exception]) -> None:
         """Does what it can: a refused write, say, is no reason not to serve what the Secret holds."""
@@ -206,7 +206,7 @@ def _bundles(registration: Json) -> list[list[x509.Certificate]]:
 def _request(secret: Json) -> Request | None:
     value = secret.get("metadata", {}).get("annotations", {}).get(ROTATE, "").strip().lower()
     if value and value not in get_args(Request):
-        raise CertificateError(f'the annotation {ROTATE} must be "certificate" or "ca", not {value[:40]!r}')
+        raise ClusterError(f'the annotation {ROTATE} must be "certificate" or "ca", not {value[:40]!r}')
     return cast(Request, value) if value else None
 
 
@@ -215,7 +215,7 @@ def _noting(problems: list[Exception]) -> Iterator[None]:
     """Notes a refusal and goes on. After a conflict or a lost answer, what was read may be out of date."""
     try:
         yield
-    except (ClusterError, CertificateError) as error:
+    except ClusterError as error:
         if isinstance(error, UnreachableError) or (isinstance(error, ApiError) and error.status == 409):
             raise
         problems.append(error)
