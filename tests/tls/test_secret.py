@@ -294,6 +294,8 @@ async def test_a_mistyped_request_is_named_and_blocks_nothing(usher, caplog):
     await until(lambda: replica.keeper.trusted and replica.reports)
     assert replica.reports == [f"""the annotation {ROTATE} must be "certificate" or "ca", not 'cert'"""]
     assert "Traceback" not in caplog.text
+    usher.api.patch("secrets", "tls", {"data": {"tls.key": ""}}, usher.name)
+    await until(lambda: len(replica.reports) == 2)  # A load is reported even so, for the expiry metric.
     usher.ask(None)
     await until(lambda: replica.reports[-1] is None)
 

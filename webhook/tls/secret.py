@@ -94,7 +94,7 @@ class SecretKeeper:
                 problems.append(error)
                 self._published = None  # The overlap starts anew: others may have been cut off as well.
             problem = str(problems[0]) if problems else None
-            if problem != reported or (not problem and self._served != served):
+            if problem != reported or self._served != served:
                 reported = problem
                 self._report(problem)
             if problems:
