@@ -6,6 +6,7 @@ policy:
     - name: batch
       match: {ownerKinds: [Job]}
       requireNodeInit: [disks]
+teamPolicies: {enabled: true}
 nodeInit:
   disks:
     script: |

@@ -70,6 +70,21 @@ def test_usher_starts_on_tainted_nodes_while_it_is_down_and_never_on_a_virtual_o
     assert found["controller"] in (["a"], ["b"])
 
 
+def test_helm_4_overwrites_a_live_edit_of_a_release_from_helm_3(installed):
+    flags = ["old", CHART, f"--kubeconfig={installed.kubeconfig}", "--namespace=kube-public"]
+    helm("install", *flags, major=3)
+    try:
+        edit = {"data": {"policy.yaml": "rules: []"}}
+        installed.api.patch("configmaps", "old-pod-usher-policy", edit, "kube-public")
+        helm("upgrade", *flags, major=4)
+        assert (
+            "to-zun"
+            in installed.api.get("configmaps", "old-pod-usher-policy", "kube-public")["data"]["policy.yaml"]
+        )
+    finally:
+        helm("uninstall", "old", *flags[2:])
+
+
 def test_only_pods_fail_closed(installed):
     policy = {
         "apiVersion": "v1",
@@ -160,3 +175,18 @@ def test_each_account_has_only_its_own_rights(installed, component, verb, resour
     }
     kind = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview"}
     assert installed.api.create({**kind, "metadata": {}, "spec": review})["status"]["allowed"] == allowed
+
+
+@pytest.mark.parametrize(("role", "writes"), [("admin", True), ("edit", True), ("view", False)])
+def test_the_built_in_roles_gain_team_policies_but_not_their_status(installed, role, writes):
+    installed.start_controller_manager()
+
+    def rules():
+        return [
+            rule
+            for rule in installed.api.get("clusterroles", role)["rules"] or []
+            if "pod-usher.io" in rule["apiGroups"]
+        ]
+
+    eventually(lambda: rules() and any("create" in rule["verbs"] for rule in rules()) == writes)
+    assert {resource for rule in rules() for resource in rule["resources"]} == {"placementpolicies"}

@@ -237,3 +237,11 @@ def test_the_service_monitor_finds_both_components_and_the_alerts_are_the_file()
     assert objects["PrometheusRule/pod-usher"]["spec"] == yaml.safe_load(
         (CHART / "files/alerts.yaml").read_text()
     )
+
+
+def test_the_crd_is_part_of_the_release_when_asked_for_and_outlives_it():
+    name = "CustomResourceDefinition/placementpolicies.pod-usher.io"
+    assert "placementpolicies" not in template(None, "--include-crds")
+    crd = render({"teamPolicies": {"enabled": True}})[name]
+    assert crd["spec"] == yaml.safe_load((CHART / "files/placementpolicy-crd.yaml").read_text())["spec"]
+    assert crd["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"

@@ -1,0 +1,147 @@
+"""The chart on the cluster that run.sh has started."""
+
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+import requests
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.api import Api
+from tests.support.helm import CHART, RELEASE, helm
+from tests.support.objects import ZUN_LABEL, ZUN_TAINT, pod, required_terms
+from tests.support.usher import run_usher
+from tests.support.waiting import eventually
+
+DATA = Path(os.environ["NODELAB_STATE"]) / "data"  # Only run.sh sets it: never anyone's own cluster.
+KUBECONFIG, CA_FILE = DATA / "kubeconfig", DATA / "pki" / "crt"
+NODE = "nodelab"
+IMAGE = {"repository": "localhost/pod-usher", "tag": "e2e", "pullPolicy": "Never"}
+POLICY, SECRET = "pod-usher-policy", "pod-usher-tls"
+PATIENCE = 180  # seconds; it ends a hang and measures nothing
+WAIT = ["--wait", f"--timeout={PATIENCE}s"]
+
+_config = yaml.safe_load(KUBECONFIG.read_text())
+SERVER, TOKEN = _config["clusters"][0]["cluster"]["server"], _config["users"][0]["user"]["token"]
+
+
+def connect():
+    return Api(SERVER, CA_FILE, TOKEN)
+
+
+api = connect()
+
+
+def on_node(script):
+    command = [Path(__file__).with_name("cluster.sh"), "node", "sh", "-c", script]
+    return subprocess.check_output(command, text=True, timeout=PATIENCE)
+
+
+def zun_pod(name="web"):
+    """No scheduler takes it, so that thousands cost little."""
+    return pod(name, ZUN_LABEL, schedulerName="none")
+
+
+def routed(admitted):
+    tolerated = [each.get("key") for each in admitted["spec"]["tolerations"]]
+    return ZUN_TAINT["key"] in tolerated and bool(required_terms(admitted))
+
+
+def try_pod():
+    return api.create(zun_pod(), "default", dry_run=True)
+
+
+class Release:
+    """Installs on entry and uninstalls on exit. `values` is what the next upgrade uses."""
+
+    def __init__(self, namespace, values, *flags, major=4):
+        self.namespace, self.flags, self.major = namespace, flags, major
+        self.values = {"image": IMAGE, **values}
+        self.installed = False
+
+    def __enter__(self):
+        self.installed = True
+        try:
+            self.helm("install", RELEASE, CHART, *WAIT, *self.flags, values=self.values)
+            eventually(lambda: routed(try_pod()), PATIENCE)  # kube-proxy lags a moment behind Ready
+        except BaseException:
+            print(self.describe())
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self.installed:
+            self.uninstall()
+
+    def helm(self, *arguments, values=None):
+        flags = [f"--kubeconfig={KUBECONFIG}", f"--namespace={self.namespace}"]
+        return helm(*arguments, *flags, values=values, major=self.major)
+
+    def kubectl(self, *arguments, stdin=None):
+        command = ["kubectl", f"--kubeconfig={KUBECONFIG}", f"--namespace={self.namespace}", *arguments]
+        done = subprocess.run(
+            command, input=stdin, capture_output=True, text=True, timeout=PATIENCE, check=False
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def upgrade(self, *flags):
+        self.helm("upgrade", RELEASE, CHART, *WAIT, *flags, values=self.values)
+
+    def uninstall(self):
+        self.installed = False
+        self.helm("uninstall", RELEASE, "--ignore-not-found")
+        # A controller that is still stopping could touch the node under the next test.
+        eventually(lambda: not self.pods("controller"), PATIENCE, 0.5)
+
+    def pods(self, component="webhook"):
+        return api.list("pods", self.namespace, labelSelector=f"app.kubernetes.io/component={component}")
+
+    @contextlib.contextmanager
+    def replacing_replicas(self):
+        """Ends once the old replicas have exited and two new ones are Ready."""
+        old = {each["metadata"]["uid"] for each in self.pods()}
+        yield
+        eventually(lambda: not old & {each["metadata"]["uid"] for each in self.pods()}, PATIENCE, 0.5)
+        self.kubectl("rollout", "status", "deployment/pod-usher-webhook")
+
+    def restart(self):
+        with self.replacing_replicas():
+            self.kubectl("rollout", "restart", "deployment/pod-usher-webhook")
+
+    def metric(self, name, **labels):
+        """For each replica of the webhook, the sum of the samples that have these labels."""
+        sums = []
+        for each in self.pods():
+            with requests.Session() as session:
+                session.trust_env = False
+                text = session.get(f"http://{each['status']['podIP']}:8080/metrics", timeout=30).text
+            samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+            sums.append(
+                sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+            )
+        return sums
+
+    def policy(self):
+        return api.get("configmaps", POLICY, self.namespace)
+
+    def edit_policy(self, text, **metadata):
+        api.patch("configmaps", POLICY, {"metadata": metadata, "data": {"policy.yaml": text}}, self.namespace)
+
+    def switch(self, mode):
+        self.kubectl(
+            "annotate", "--overwrite", "configmap", POLICY, f"pod-usher.io/mode{f'={mode}' if mode else '-'}"
+        )
+
+    def logs(self):
+        selector = "app.kubernetes.io/component in (webhook, controller)"
+        return self.kubectl("logs", "--prefix", "--tail=-1", "--ignore-errors", f"--selector={selector}")
+
+    def doctor(self):
+        return run_usher("doctor", "--kubeconfig", KUBECONFIG)
+
+    def describe(self):
+        return self.kubectl("get", "pods,events", "--output=wide")[-6000:] + self.logs()[-8000:]

@@ -1,0 +1,33 @@
+#!/bin/bash
+# Builds the image, starts a one-node cluster, runs the tests on its network, and removes it all again.
+# Arguments go to pytest. Needs root on Debian 12 with cgroup v1; downloads are cached.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+[[ $EUID == 0 && -d /sys/fs/cgroup/memory ]] && command -v apt-get >/dev/null ||
+  { echo "make e2e needs root on Debian 12 with cgroup v1" >&2; exit 2; }
+
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pod-usher-tests/e2e
+NODELAB_STATE=$(mktemp -d /tmp/usher-e2e.XXXXXX)
+export NODELAB_STATE NODELAB_BIN=$NODELAB_STATE/bin NODELAB_TOOLS=$CACHE/tools
+
+finish() {
+  local status=$?
+  wait # for a build that is still writing here
+  [[ ! -d $NODELAB_STATE/data ]] || e2e/cluster.sh down
+  [[ $status == 0 || ! -d $NODELAB_STATE/log ]] || tail -n 3 "$NODELAB_STATE"/log/*.log | cut -c -300 >&2
+  rm -rf --one-file-system "$NODELAB_STATE"
+}
+trap finish EXIT
+
+e2e/build.sh "$CACHE" "$PWD" "$NODELAB_STATE/image.tar" &
+build=$!
+.venv/bin/python -m e2e.programs "$NODELAB_BIN"
+# No kubelet as old as 1.17 runs here, so its API server alone judges the chart while the image builds.
+.venv/bin/pytest -q tests/chart/test_api_server.py -k 1.17
+wait $build
+
+e2e/cluster.sh up
+e2e/cluster.sh exec ctr images import "$NODELAB_STATE/image.tar"
+echo "run.sh: the cluster is up at $SECONDS s"
+e2e/cluster.sh exec .venv/bin/pytest -v --durations=5 e2e "$@"
