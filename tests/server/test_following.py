@@ -1,0 +1,124 @@
+"""`usher serve` following a ConfigMap and Namespaces on a real API server."""
+
+import base64
+import json
+
+import pytest
+
+from tests.support.api import RefusedError
+from tests.support.objects import pod, review
+from tests.support.registration import registered
+from tests.support.usher import Usher
+from tests.support.waiting import eventually
+
+BROKEN = "rulez: []"
+
+
+def naming(name, match="{}"):
+    return f"rules: [{{name: {name}, match: {match}}}]"
+
+
+class Installation:
+    def __init__(self, cluster, text):
+        self.cluster, self.api = cluster, cluster.api
+        self.namespace = self.api.new_namespace()
+        self.create(text)
+
+    def create(self, text):
+        metadata = {"name": "policy", "labels": {"pod-usher.io/policy": "true"}}
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"policy.yaml": text}}
+        self.api.create(body, self.namespace)
+
+    def edit(self, text):
+        self.api.patch("configmaps", "policy", {"data": {"policy.yaml": text}}, self.namespace)
+
+    def switch(self, mode):
+        change = {"metadata": {"annotations": {"pod-usher.io/mode": mode}}}
+        self.api.patch("configmaps", "policy", change, self.namespace)
+
+    def last_good(self):
+        return self.api.get("configmaps", "policy-last-good", self.namespace)["data"]["policy.yaml"]
+
+    def replica(self, user="admin", **options):
+        flags = ["--kubeconfig", self.cluster.kubeconfig_as(user), "--namespace", self.namespace]
+        return Usher("serve", *flags, "--policy-configmap", "policy", **options)
+
+
+def rules(usher, namespace="default"):
+    answer = usher.post("/mutate", review(pod(), namespace))
+    assert answer.ok, answer.text
+    patch = answer.json()["response"].get("patch")
+    return patch and json.loads(base64.b64decode(patch))[0]["value"]["pod-usher.io/rules"]
+
+
+def test_a_replica_that_starts_during_a_broken_edit_serves_the_last_good_policy(cluster):
+    installed = Installation(cluster, naming("first"))
+    with installed.replica() as old:
+        assert rules(old) == "first"
+        installed.edit(naming("second"))
+        eventually(lambda: rules(old) == "second" and installed.last_good() == naming("second"))
+        installed.edit(BROKEN)
+        eventually(lambda: old.metric("usher_last_reload_failed", source="policy"))
+        with installed.replica() as new:
+            assert rules(old) == rules(new) == "second"
+            assert new.metric("usher_last_reload_failed", source="policy") == 1
+
+            with registered(cluster, new):
+                with pytest.raises(RefusedError, match=r"policy.yaml:1: rulex: unknown key"):
+                    installed.edit("rulex: []")
+                installed.switch("Disabled")
+                eventually(lambda: rules(old) is None and rules(new) is None)
+                installed.switch("Dsiabled")
+                assert "is not a mode" in cluster.api.warnings
+                installed.edit(naming("third"))
+                eventually(lambda: installed.last_good() == naming("third"))
+                assert rules(old) is rules(new) is None
+                installed.switch(None)
+                eventually(lambda: rules(old) == rules(new) == "third")
+
+        cluster.api.delete("configmaps", "policy", installed.namespace)
+        eventually(lambda: "does not exist" in old.log_text())
+        assert rules(old) == "third"
+        installed.create(naming("fourth"))
+        eventually(lambda: rules(old) == "fourth" and old.metric("usher_last_reload_failed") == 0)
+
+
+def test_with_no_good_policy_it_is_not_ready_unless_switched_off(cluster):
+    installed = Installation(cluster, BROKEN)
+    with installed.replica(wait=False) as usher:
+        eventually(lambda: usher.metric("usher_last_reload_failed", source="policy"))
+        assert usher.get("/readyz").text == "waiting for a policy\n"
+        assert usher.post("/mutate", review(pod())).status_code == 500
+        installed.switch("Disabled")
+        eventually(usher.ready)
+        assert rules(usher) is None
+
+
+def test_a_missing_permission_is_named(cluster):
+    with Installation(cluster, naming("a")).replica("developer", wait=False) as usher:
+        eventually(lambda: 'cannot list resource \\"configmaps\\"' in usher.log_text())
+        assert (usher.ready(), usher.metric("usher_api_errors_total", reason="forbidden") > 0) == (
+            False,
+            True,
+        )
+
+
+def test_namespaces_are_followed_once_needed_and_through_an_outage(cluster):
+    installed = Installation(cluster, naming("all"))
+    with installed.replica() as usher:
+        installed.edit(naming("prod", "{namespaceSelector: {matchLabels: {env: prod}}}"))
+        eventually(lambda: rules(usher) is None)
+        for _ in range(10):  # at once, whether or not the watch has brought it
+            assert rules(usher, prod := cluster.api.new_namespace(labels={"env": "prod"})) == "prod"
+        cluster.api.patch("namespaces", installed.namespace, {"metadata": {"labels": {"env": "prod"}}})
+        eventually(lambda: rules(usher, installed.namespace) == "prod")
+
+        cluster.kill("kube-apiserver")
+        try:
+            assert eventually(lambda: rules(usher, prod)) == "prod"
+            assert usher.post("/mutate", review(pod(), "unseen")).status_code == 500
+            assert usher.ready()
+        finally:
+            cluster.start_apiserver()
+        installed.edit(naming("after"))
+        eventually(lambda: rules(usher) == "after")
