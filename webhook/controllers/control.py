@@ -9,12 +9,13 @@ from collections.abc import Callable
 from webhook import __version__
 from webhook.cluster.lease import lead
 from webhook.controllers.leader import Controller, Leader
+from webhook.controllers.nodes import NodeController
 from webhook.controllers.overflow import Overflow
 from webhook.runtime.process import Runtime
 
 log = logging.getLogger(__name__)
 
-_CONTROLLERS: list[Callable[[Leader], Controller]] = [Overflow]
+_CONTROLLERS: list[Callable[[Leader], Controller]] = [NodeController, Overflow]
 
 
 async def control(lease: str, runtime: Runtime) -> None:

@@ -1,0 +1,324 @@
+"""`usher control` on a real control plane, with the rights that the chart gives it."""
+
+import json
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.cluster.harness import grant
+from tests.nodes.kubelet import (
+    PREFIX,
+    Kubelets,
+    booted_node,
+    crash_status,
+    init_daemon_set,
+    init_entry,
+    ready_status,
+    startup_taint,
+    taints_of,
+    usher_labels,
+)
+from tests.support.api import RefusedError
+from tests.support.binaries import NEWEST, OLDEST
+from tests.support.control_plane import ControlPlane
+from tests.support.helm import render
+from tests.support.objects import ZUN_TAINT, affinity, expression, pod, term, zun_node
+from tests.support.usher import Usher
+from tests.support.waiting import eventually
+
+FOREIGN = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
+on_both = pytest.mark.parametrize("plane", [NEWEST, OLDEST], indirect=True)
+
+
+@pytest.fixture(scope="module")
+def plane(request):
+    with ControlPlane(getattr(request, "param", NEWEST)) as cluster:
+        cluster.start_scheduler()
+        cluster.start_controller_manager("daemonset")
+        grant(cluster, None, *render({})["ClusterRole/pod-usher-controller"]["rules"])
+        yield cluster
+
+
+class Scene(Kubelets):
+    """A namespace, a policy in it, and a controller that follows that."""
+
+    def __init__(self, cluster):
+        super().__init__(cluster.api, cluster.api.new_namespace())
+        groups = {"apiGroups": ["", "coordination.k8s.io"], "resources": ["configmaps", "leases"]}
+        grant(cluster, self.namespace, {**groups, "verbs": ["*"]})
+        self.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "p"}}, self.namespace)
+        flags = ["--kubeconfig", cluster.kubeconfig_as("usher"), "--namespace", self.namespace]
+        self.usher = Usher("control", *flags, "--policy-configmap", "p")
+
+    def policy(self, inits=(), **policy):
+        entries = {name: init_entry(name, self.namespace, **fields) for name, fields in dict(inits).items()}
+        data = {"policy.yaml": json.dumps({"nodeInit": entries, **policy})}
+        self.api.patch("configmaps", "p", {"data": data}, self.namespace)
+
+    def add(self, obj):
+        return self.api.create(obj, None if obj["kind"] == "Node" else self.namespace)
+
+    def node_of(self, name):
+        return self.api.get("pods", name, self.namespace)["spec"].get("nodeName")
+
+    def gates(self, init):
+        states = ("done", "waiting", "failing")
+        return [self.usher.metric("usher_node_init_nodes", init=init, state=state) for state in states]
+
+    def restart(self, while_down=lambda: None):
+        """A crash. The Lease is deleted only to spare the wait for its end."""
+        self.usher.kill()
+        self.api.delete("leases", "usher", self.namespace)
+        while_down()
+        self.usher.start()
+
+    def settle(self):
+        """Returns once the controller has seen every earlier change to a node."""
+        name = f"probe-{uuid.uuid4().hex[:8]}"
+        self.add(booted_node(name, {PREFIX + "excluded.probe": "true", "type": "virtual-kubelet"}))
+        eventually(lambda: "excluded.probe" not in self.labels(name))
+        self.api.delete("nodes", name)
+
+
+@pytest.fixture
+def scene(plane):
+    scene = Scene(plane)
+    yield scene
+    for plural in ("daemonsets", "pods"):
+        plane.api.delete(plural, None, scene.namespace)
+    plane.api.delete("nodes")
+    plane.api.delete("events", None, "default")
+
+
+def gated_pod(name, *inits):
+    done = [expression(f"{PREFIX}init.{init}", "In", "done") for init in inits]
+    return pod(name, affinity=affinity(term(*done)))
+
+
+@on_both
+def test_a_pod_waits_for_two_inits_and_a_reboot_shuts_the_gates_again(scene):
+    scene.policy({"disk": {}, "cni": {"track": "Readiness"}}, virtualNodes={"zun": {"provider": "Zun"}})
+    taints = [startup_taint("disk", value="pending"), FOREIGN, startup_taint("cni")]
+    for obj in (booted_node("n", taints=taints), zun_node(), init_daemon_set("disk"), init_daemon_set("cni")):
+        scene.add(obj)
+    gated = gated_pod("web", "disk", "cni")
+    gated["spec"]["tolerations"] = [FOREIGN]
+    scene.add(gated)
+    with scene.usher:
+        eventually(lambda: scene.labels("virtual-kubelet") == {"init.disk", "init.cni"})
+        assert scene.taints("virtual-kubelet") == [ZUN_TAINT]
+        eventually(lambda: scene.gates("disk") == scene.gates("cni") == [0, 1, 0])
+        assert scene.usher.metric("usher_node_init_oldest_wait_seconds", init="disk") > 0
+
+        scene.report("disk", "n")
+        eventually(lambda: scene.labels("n") == {"init.disk"})
+        assert scene.taints("n") == taints[1:]
+        assert scene.node_of("web") is None
+        scene.report("cni", "n")
+        assert eventually(lambda: scene.node_of("web")) == "n"
+        assert scene.taints("n") == [FOREIGN]
+        eventually(lambda: len(scene.events("n", "NodeInitDone")) == 2)
+        assert scene.usher.metric("usher_node_init_oldest_wait_seconds") == 0
+
+        scene.reboot("n", "boot-2")  # Both pods still say Ready.
+        eventually(lambda: scene.labels("n") == set())
+        scene.report("cni", "n")
+        eventually(lambda: scene.labels("n") == {"init.cni"})
+        assert scene.taints("n") == [FOREIGN, taints[0]]
+        assert "rebooted" in eventually(lambda: scene.events("n", "NodeInitWaiting"))[0]
+        scene.report("disk", "n")
+        eventually(lambda: scene.taints("n") == [FOREIGN])
+
+        # A rollout replaces each pod by one that is not Ready yet. This one also fails.
+        for init in ("disk", "cni"):
+            scene.api.delete("pods", scene.pod(init, "n")["metadata"]["name"], scene.namespace)
+        scene.report("disk", "n", crash_status())
+        eventually(lambda: scene.gates("disk") == [0, 0, 1] and scene.gates("cni") == [0, 1, 0])
+        assert scene.labels("n") == {"init.disk"}
+        assert scene.taints("n") == [FOREIGN, startup_taint("cni")]
+        assert scene.usher.metric("usher_api_errors_total") == 0
+
+
+def test_a_missing_daemonset_a_copied_pod_and_a_failing_script_keep_the_gate_shut(scene):
+    scene.policy({"disk": {}})
+    for name in ("n", "other"):
+        scene.add(booted_node(name, taints=[startup_taint("disk")]))
+    with scene.usher:
+        assert "/disk does not exist" in eventually(lambda: scene.events("n", "NodeInitDaemonSetMissing"))[0]
+        assert scene.usher.metric("usher_node_init_daemonset_missing", init="disk") == 1
+
+        scene.add(pod("disk-copy", {"app": "disk"}, nodeName="n", tolerations=[{"operator": "Exists"}]))
+        scene.report("disk", "n")
+        daemon_set = init_daemon_set("disk")
+        daemon_set["spec"]["updateStrategy"] = {"type": "OnDelete"}  # or it would soon replace the copy
+        scene.add(daemon_set)
+        eventually(lambda: scene.pod("disk", "n")["metadata"].get("ownerReferences"))  # It adopts the copy.
+        scene.report("disk", "other", crash_status(3))
+        message = eventually(lambda: scene.events("other", "NodeInitFailing"))[0]
+        assert "exit status 3" in message
+        assert scene.pod("disk", "other")["metadata"]["name"] in message
+        scene.settle()
+        assert scene.gates("disk") == [0, 1, 1]
+        assert scene.usher.metric("usher_node_init_daemonset_missing", init="disk") == 0
+        for name in ("n", "other"):
+            assert (scene.labels(name), scene.taints(name)) == (set(), [startup_taint("disk")])
+
+        scene.report("disk", "other")
+        eventually(lambda: scene.labels("other") == {"init.disk"})
+
+
+def test_a_restart_between_the_steps_loses_nothing_and_a_quiet_cluster_gets_no_writes(scene):
+    scene.policy({"disk": {}}, unstableNodes={"flaps": 2, "maxShare": "100%"})
+    scene.add(booted_node("n", taints=[startup_taint("disk")]))
+    scene.add(init_daemon_set("disk"))
+
+    def flap():
+        scene.set_ready("n", "Unknown")
+        scene.set_ready("n", "True")
+
+    def node_writes():
+        lines = scene.api.request("GET", "metrics").text.splitlines()
+        wanted = ("apiserver_request_total{", 'verb="PATCH"', 'resource="nodes"')
+        return sum(float(line.split()[-1]) for line in lines if all(each in line for each in wanted))
+
+    with scene.usher:
+        eventually(lambda: scene.gates("disk") == [0, 1, 0])
+        scene.restart(lambda: scene.report("disk", "n"))
+        eventually(lambda: scene.labels("n") == {"init.disk"})
+        scene.restart(lambda: (scene.reboot("n", "boot-2"), flap()))
+        eventually(lambda: scene.taints("n") == [startup_taint("disk")])
+        scene.restart(flap)
+        eventually(lambda: scene.gates("disk") == [0, 1, 0] and scene.labels("n") == {"unstable"})
+        scene.report("disk", "n")
+        eventually(lambda: scene.labels("n") == {"init.disk", "unstable"})
+
+        before = node_writes()
+        scene.restart()
+        eventually(lambda: scene.gates("disk") == [1, 0, 0])
+        turns = scene.usher.metric("usher_reconciles_total", controller="nodes")
+        scene.api.patch("nodes", "n/status", {"status": {"allocatable": {"cpu": "3"}}})
+        eventually(lambda: scene.usher.metric("usher_reconciles_total", controller="nodes") > turns)
+        assert before > 0
+        assert node_writes() == before + 1  # the test's own
+
+
+def test_flapping_nodes_are_marked_up_to_max_share_and_later_cleared(scene):
+    names = [f"n{number}" for number in range(5)]
+    scene.policy(unstableNodes={"flaps": 2})
+    for name in names:
+        scene.add(booted_node(name))
+
+    def flap(some, times):
+        for count in times:
+            for name in some:
+                scene.set_ready(name, "False")
+                scene.set_ready(name, "True")
+            eventually(
+                lambda n=count: all(len(scene.record(e, "stability").get("flaps", ())) == n for e in some)
+            )
+
+    def marked():
+        return {raw["metadata"]["name"] for raw in scene.api.list("nodes") if "unstable" in usher_labels(raw)}
+
+    def counts():
+        return [scene.usher.metric(f"usher_unstable_nodes{suffix}") for suffix in ("", "_spared")]
+
+    with scene.usher:
+        eventually(lambda: all(scene.record(name, "stability") for name in names))
+        flap(["n4"], [1])
+        assert marked() == set()
+        flap(["n4"], [2])
+        eventually(lambda: marked() == {"n4"} and scene.events("n4", "NodeUnstable"))
+
+        flap(names[:4], [1, 2])
+        eventually(lambda: counts() == [2, 3])
+        first = marked()
+        assert len(first) == 2
+        assert "n4" in first
+        eventually(lambda: all(scene.events(name, "NodeUnstableSpared") for name in set(names) - first))
+        scene.restart()
+        eventually(lambda: counts() == [2, 3])
+        assert marked() == first
+
+        scene.api.delete("nodes", "n4")  # 50% of four is still two, so another takes its turn.
+        eventually(lambda: counts() == [2, 2])
+        scene.set_ready("n0", "False")
+        scene.policy(unstableNodes={"flaps": 2, "clearAfter": "2s"})
+        eventually(lambda: marked() == {"n0"} and counts() == [1, 0])
+        scene.set_ready("n0", "True")
+        eventually(lambda: not marked() and scene.events("n0", "NodeStable"))
+
+
+def test_excluded_nodes_follow_the_list_and_the_off_switch_lifts_every_restriction(scene):
+    def exclude(*globs):
+        scene.policy({"disk": {}}, rules=[{"name": "old", "match": {}, "excludeNodes": globs}])
+
+    long_name = "spot-" + ".".join(["a" * 60] * 3)
+    exclude("spot-*")
+    scene.add(booted_node(long_name, {"kubernetes.io/hostname": "spot"}))
+    scene.add(booted_node("n", taints=[startup_taint("disk")]))
+    scene.add(init_daemon_set("disk", nodeSelector={"kubernetes.io/hostname": "n"}))
+    with scene.usher:
+        eventually(lambda: scene.usher.metric("usher_excluded_nodes", rule="old") == 1)
+        assert scene.labels(long_name) == {"excluded.old"}
+        scene.add(pod(affinity=affinity(term(expression(PREFIX + "excluded.old", "DoesNotExist")))))
+        exclude("n")
+        assert eventually(lambda: scene.node_of("web")) == long_name
+        eventually(lambda: scene.labels("n") == {"excluded.old"} and scene.gates("disk") == [0, 1, 0])
+
+        switch = {"metadata": {"annotations": {"pod-usher.io/mode": "Disabled"}}}
+        scene.api.patch("configmaps", "p", switch, scene.namespace)
+        eventually(lambda: scene.labels("n") == set())
+        scene.report("disk", "n")
+        eventually(lambda: scene.labels("n") == {"init.disk"} and not scene.taints("n"))
+
+
+def test_an_init_that_leaves_the_policy_frees_its_pods_and_then_leaves_no_mark(scene):
+    scene.policy({"disk": {}})
+    scene.add(booted_node("n", taints=[startup_taint("disk")]))
+    scene.add(gated_pod("web", "disk"))
+    with scene.usher:
+        eventually(lambda: scene.record("n", "init.disk"))
+        scene.restart(lambda: scene.policy(rules=[]))
+        assert eventually(lambda: scene.node_of("web")) == "n"
+        scene.add(booted_node("new"))
+        eventually(lambda: scene.labels("new") == {"init.disk"})
+        scene.api.patch("pods", "web/status", {"status": {"phase": "Succeeded"}}, scene.namespace)
+        eventually(lambda: scene.labels("n") == scene.labels("new") == set())
+        assert (scene.record("n", "init.disk"), scene.taints("n")) == ({}, [])
+
+
+def test_the_taints_and_labels_of_someone_who_writes_at_the_same_time_survive(scene, plane):
+    scene.policy({"cni": {"track": "Readiness"}})
+    scene.add(booted_node("n", taints=[startup_taint("cni")]))
+    scene.add(init_daemon_set("cni"))
+    rival, added = plane.api_as("admin"), []
+
+    def write(keep_on):
+        while keep_on:
+            raw, key = rival.get("nodes", "n"), f"rival-{len(added)}"
+            raw["spec"]["taints"] = [*taints_of(raw), {"key": key, "effect": "PreferNoSchedule"}]
+            raw["metadata"]["labels"][key] = "yes"
+            try:
+                rival.replace(raw)
+                added.append(key)
+            except RefusedError as error:
+                if error.status != 409:
+                    raise
+
+    with scene.usher, ThreadPoolExecutor(1) as pool:
+        eventually(lambda: scene.gates("cni") == [0, 1, 0])
+        for status in ("True", "False") * 4:
+            keep_on, count = [True], len(added)
+            writing = pool.submit(write, keep_on)
+            try:
+                scene.report("cni", "n", ready_status(status))
+                eventually(lambda count=count: len(added) > count + 5)
+            finally:
+                keep_on.clear()
+            writing.result()
+            eventually(lambda status=status: bool(scene.labels("n")) == (status == "True"))
+    raw = scene.api.get("nodes", "n")
+    assert {each["key"] for each in taints_of(raw)} == {*added, startup_taint("cni")["key"]}
+    assert raw["metadata"]["labels"].keys() >= set(added)

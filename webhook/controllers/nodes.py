@@ -1,0 +1,167 @@
+"""The node controller: gates, unstable nodes and `excludeNodes`. Its memory is on the nodes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+
+from webhook.cluster.informer import Informer
+from webhook.controllers.leader import Leader
+from webhook.controllers.node_inits import InitWatch, RetiredInits
+from webhook.controllers.node_metrics import NodeMetrics
+from webhook.nodes.excluded import exclusions, keep_exclusions
+from webhook.nodes.gates import keep_gates
+from webhook.nodes.node import Change, Event, Node
+from webhook.nodes.unstable import keep_stability, share_out, stability_of
+from webhook.policy.compiled import Policy
+from webhook.scheduling.names import UNSTABLE_LABEL
+
+log = logging.getLogger(__name__)
+
+_NODES = "/api/v1/nodes"
+_WORKERS = 8
+_SPARED = Event("NodeUnstableSpared", "The node is unstable, but maxShare allows no more to be marked.", True)
+
+
+class NodeController:
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
+        self._metrics = NodeMetrics(leader.runtime.metrics)
+        self._changed = asyncio.Event()
+        leader.runtime.live.listeners.append(self._changed.set)
+        if leader.runtime.teams:
+            leader.runtime.teams.listeners.append(lambda _: self._changed.set())
+
+    async def run(self) -> None:
+        assert self._leader.runtime.live.policy  # No replica contends without one.
+        try:
+            await _Term(self._leader, self._metrics, self._leader.runtime.live.policy).run(self._changed)
+        finally:
+            self._metrics.reset()
+
+
+class _Term:
+    def __init__(self, leader: Leader, metrics: NodeMetrics, policy: Policy) -> None:
+        self._leader, self._metrics, self._policy = leader, metrics, policy
+        self._queue = leader.queue("nodes", self._reconcile, _WORKERS)
+        self._nodes = Informer(leader.client, _NODES, slim=Node.parse, on_change=self._node_changed)
+        self._retired = RetiredInits(leader.client, self._queue_all)
+        self._watches: dict[tuple[str, str], tuple[InitWatch, asyncio.Task[None]]] = {}  # by DaemonSet
+        self._inits: dict[str, InitWatch] = {}
+        self._exclusions = exclusions(policy)
+        self._judges_stability = False
+        self._is_working = False
+        self._real: set[str] = set()
+        self._unstable: set[str] = set()
+        self._marked: set[str] = set()  # Given out here, so that the workers together keep to maxShare.
+        self._spared: set[str] = set()
+        self._replaced: dict[str, str] = {}  # the version of a node that our last patch made obsolete
+        self._troubles: dict[str, list[Event]] = {}
+
+    async def run(self, changed: asyncio.Event) -> None:
+        runtime = self._leader.runtime
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._nodes.run())
+            await self._nodes.synced.wait()
+            self._marked = {name for name, node in self._nodes.items.items() if UNSTABLE_LABEL in node.labels}
+            group.create_task(self._retired.run())
+            group.create_task(self._queue.run())
+            while True:
+                changed.clear()
+                policy = runtime.live.policy or self._policy
+                teams = runtime.teams.by_namespace.values() if runtime.teams else ()
+                judges = policy.marks_unstable_nodes or any(
+                    rule.avoids_unstable_nodes and rule.mode != "Disabled"
+                    for team in teams
+                    for rule in team.result.rules
+                )
+                if not self._is_working or policy is not self._policy or judges != self._judges_stability:
+                    self._adopt(policy, judges, group)
+                await changed.wait()
+
+    def _adopt(self, policy: Policy, judges_stability: bool, group: asyncio.TaskGroup) -> None:
+        self._retired.add(self._policy.node_inits.keys() - policy.node_inits.keys())
+        self._retired.discard(policy.node_inits.keys())
+        self._policy, self._judges_stability, self._is_working = policy, judges_stability, True
+        self._exclusions = exclusions(policy)
+        daemon_sets = {name: (init.namespace, init.daemon_set) for name, init in policy.node_inits.items()}
+        for key in self._watches.keys() - daemon_sets.values():
+            self._watches.pop(key)[1].cancel()
+        for key in daemon_sets.values() - self._watches.keys():
+            watch = InitWatch(self._leader.client, *key, self._queue.add, self._queue_all)
+            self._watches[key] = watch, group.create_task(watch.run())
+        self._inits = {name: self._watches[key][0] for name, key in daemon_sets.items()}
+        self._metrics.show(self._nodes.items, self._inits, self._exclusions, lambda: len(self._spared))
+        for name, node in self._nodes.items.items():
+            self._classify(name, node)
+        self._share_out()
+        self._queue_all()
+
+    def _queue_all(self) -> None:
+        for name in self._nodes.items:
+            self._queue.add(name)
+
+    def _node_changed(self, name: str, _old: Node | None, new: Node | None) -> None:
+        if self._is_working:
+            if self._classify(name, new):
+                self._share_out()
+            self._queue.add(name)
+
+    def _classify(self, name: str, node: Node | None) -> bool:
+        """Whether that changes what maxShare is counted from."""
+        before = (name in self._real, name in self._unstable)
+        self._real.discard(name)
+        self._unstable.discard(name)
+        if node and not node.is_virtual(self._policy):
+            self._real.add(name)
+            if stability_of(node).unstable:
+                self._unstable.add(name)
+        return before != (name in self._real, name in self._unstable)
+
+    def _share_out(self) -> None:
+        unstable = self._unstable if self._judges_stability and self._policy.mode == "Enforce" else set()
+        marked = share_out(unstable, self._marked, len(self._real), self._policy.unstable_nodes.max_percent)
+        for name in marked ^ self._marked:
+            self._queue.add(name)
+        self._marked, self._spared = marked, unstable - marked
+
+    async def _reconcile(self, name: str) -> None:
+        node = self._nodes.items.get(name)
+        if node is None:
+            for known in (self._replaced, self._troubles, self._metrics.gates):
+                known.pop(name, None)
+            return
+        if self._replaced.get(name) == node.version:
+            return  # The watch will bring our own patch, and with it another turn.
+        policy, now, change = self._policy, time.time(), Change(node)
+        self._retired.add(node.marked_inits() - policy.node_inits.keys())
+        daemons = {init: found for init, watch in self._inits.items() if (found := watch.on(name))}
+        gates = keep_gates(change, policy, daemons, self._retired.required, now)
+        settings = policy.unstable_nodes if self._judges_stability and name in self._real else None
+        keep_stability(change, settings, name in self._marked, now)
+        keep_exclusions(change, self._exclusions)
+        if name in self._spared:
+            change.troubles.append(_SPARED)
+
+        if patch := change.patch():
+            stored = await self._leader.client.patch(f"{_NODES}/{name}", patch)
+            if stored["metadata"]["resourceVersion"] != node.version:  # else admission undid it
+                self._replaced[name] = node.version
+            if change.labels or "spec" in patch:
+                log.info(
+                    "changed a node", extra={"node": name, "labels": change.labels, **patch.get("spec", {})}
+                )
+        self._metrics.gates[name] = gates
+        known_troubles = self._troubles.pop(name, [])
+        self._record(
+            name, [*change.events, *(each for each in change.troubles if each not in known_troubles)]
+        )
+        if change.troubles:
+            self._troubles[name] = change.troubles
+        if change.due is not None:
+            self._queue.add_after(name, max(change.due - time.time(), 0.05))
+
+    def _record(self, name: str, events: Iterable[Event]) -> None:
+        about = {"apiVersion": "v1", "kind": "Node", "name": name}
+        for event in events:
+            self._leader.events.record(about, event.reason, event.message, warning=event.is_warning)

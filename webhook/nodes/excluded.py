@@ -1,0 +1,24 @@
+"""The labels of `excludeNodes`."""
+
+from collections.abc import Mapping
+
+from webhook.nodes.node import Change
+from webhook.policy.compiled import Policy
+from webhook.scheduling.globs import Globs
+from webhook.scheduling.names import EXCLUDED_LABEL_PREFIX
+
+
+def exclusions(policy: Policy) -> dict[str, Globs]:
+    """Those in force, by rule."""
+    return {
+        rule.name: rule.exclude_nodes
+        for rule in policy.rules
+        if rule.exclude_nodes and rule.mode == policy.mode == "Enforce"
+    }
+
+
+def keep_exclusions(change: Change, in_force: Mapping[str, Globs]) -> None:
+    node = change.node
+    wanted = {EXCLUDED_LABEL_PREFIX + rule for rule, globs in in_force.items() if globs.match(node.name)}
+    for key in wanted.union(key for key in node.labels if key.startswith(EXCLUDED_LABEL_PREFIX)):
+        change.label(key, "true" if key in wanted else None)

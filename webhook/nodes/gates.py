@@ -1,0 +1,123 @@
+"""The gate of each init on one node: its label, its startup taint and its record."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from webhook.nodes.daemons import Daemons
+from webhook.nodes.node import Change, Event, Node
+from webhook.nodes.records import INIT_ANNOTATION_PREFIX, InitRecord
+from webhook.policy.compiled import NodeInit, Policy
+from webhook.scheduling.names import INIT_DONE, INIT_LABEL_PREFIX
+
+STUCK_MINUTES = 15  # as the chart's alert has it
+
+State = Literal["done", "waiting", "failing"]
+
+
+class Gate(NamedTuple):
+    state: State
+    waiting: int | None = None  # since when it has been shut
+
+
+def keep_gates(
+    change: Change,
+    policy: Policy,
+    daemons: Mapping[str, Daemons],
+    retired: Mapping[str, bool],
+    now: float,
+) -> dict[str, Gate]:
+    """The gates of the inits that concern this node.
+
+    `retired` says of inits that have left the policy whether a pod still requires them. An init that is
+    in neither mapping is not known yet, and its label stays as it is.
+    """
+    node, gates = change.node, {}
+    is_virtual = node.is_virtual(policy)
+    held: set[str | None] = set()  # Inits may share a taint, which then waits for all of them.
+    for name, init in policy.node_inits.items():
+        if is_virtual:
+            change.label(INIT_LABEL_PREFIX + name, INIT_DONE)
+            change.remember(INIT_ANNOTATION_PREFIX + name, InitRecord())
+        elif name not in daemons:
+            held.add(init.startup_taint)
+        elif gate := _keep_gate(change, init, daemons[name], policy.mode == "Enforce", now):
+            gates[name] = gate
+            if gate.waiting is not None:
+                held.add(init.startup_taint)
+    marked = node.marked_inits()
+    for name in retired.keys() - policy.node_inits.keys():
+        change.label(INIT_LABEL_PREFIX + name, INIT_DONE if retired[name] else None)
+        change.remember(INIT_ANNOTATION_PREFIX + name, InitRecord())
+    keys = {init.startup_taint for init in policy.node_inits.values()}
+    keys |= {node.init_record(name).taint_key for name in marked}
+    for key in filter(None, keys - held):
+        change.untaint(key)
+    return gates
+
+
+def _keep_gate(
+    change: Change, init: NodeInit, daemons: Daemons, is_enforced: bool, now: float
+) -> Gate | None:
+    node, label = change.node, INIT_LABEL_PREFIX + init.name
+    before = node.init_record(init.name)
+    record, is_done = _progress(node, init, before, daemons)
+    remembered = before.taint if before.taint_key == init.startup_taint else None
+    taint = node.startup_taint(init.startup_taint) or remembered
+    is_awaited = not is_done and bool(
+        taint or daemons.pods or daemons.daemon_set is None or daemons.daemon_set.selects(node)
+    )
+    waiting = (before.waiting or int(now)) if is_awaited else None
+    change.remember(INIT_ANNOTATION_PREFIX + init.name, record._replace(taint=taint, waiting=waiting))
+
+    if is_done:
+        if change.label(label, INIT_DONE):
+            change.events.append(Event("NodeInitDone", f'The init "{init.name}" is done.'))
+    elif is_enforced:
+        if change.label(label, None):
+            why = "the node has rebooted" if _has_rebooted(node, before) else "it has no Ready pod here"
+            change.events.append(Event("NodeInitWaiting", f'The init "{init.name}" is not done: {why}.'))
+        if taint:
+            change.taint(taint)
+    if not is_done and not is_awaited:
+        return None
+    is_failing = _note_troubles(change, init, daemons, waiting, now)
+    return Gate("failing" if is_failing else "done" if is_done else "waiting", waiting)
+
+
+def _has_rebooted(node: Node, record: InitRecord) -> bool:
+    return record.boot is not None and node.boot not in ("", record.boot)
+
+
+def _progress(node: Node, init: NodeInit, record: InitRecord, daemons: Daemons) -> tuple[InitRecord, bool]:
+    """The record brought up to date, and whether the init is done."""
+    ready = tuple(sorted(pod.ready for pod in daemons.pods if pod.ready))
+    if _has_rebooted(node, record):
+        if set(ready) <= set(record.ready):  # A pod's status outlives the boot that it describes.
+            return record._replace(ready=ready), False
+    elif not ready:
+        return record, init.track == "Boot" and record.boot is not None
+    # Every later Ready is noted too, such as a rollout's, or it would pass for new after a reboot.
+    return record._replace(boot=node.boot or record.boot or "", ready=ready), True
+
+
+def _note_troubles(change: Change, init: NodeInit, daemons: Daemons, waiting: int | None, now: float) -> bool:
+    """Whether its pod is failing, as a new version's may be behind an open gate."""
+    subject, daemon_set = f'The init "{init.name}"', f"{init.namespace}/{init.daemon_set}"
+    failing = next((pod for pod in daemons.pods if pod.failure), None)
+    if failing:
+        message = f"{subject} fails ({failing.failure}): see the pod {init.namespace}/{failing.name}."
+        change.troubles.append(Event("NodeInitFailing", message, True))
+    if waiting is None:
+        return failing is not None
+    if daemons.daemon_set is None:
+        message = f"{subject} cannot run: the DaemonSet {daemon_set} does not exist."
+        change.troubles.append(Event("NodeInitDaemonSetMissing", message, True))
+    if now < (stuck := waiting + STUCK_MINUTES * 60):
+        change.look_again(stuck)
+    else:
+        why = "has no pod here"
+        if daemons.pods:
+            why = "has a pod here that has not turned Ready since the node booted"
+        message = f"{subject} is not done after {STUCK_MINUTES} minutes: the DaemonSet {daemon_set} {why}."
+        change.troubles.append(Event("NodeInitStuck", message, True))
+    return failing is not None

@@ -1,0 +1,55 @@
+"""Nodes that keep going NotReady."""
+
+import math
+from collections.abc import Set
+
+from webhook.nodes.node import Change, Event, Node
+from webhook.nodes.records import STABILITY_ANNOTATION, Stability
+from webhook.policy.compiled import UnstableNodes
+from webhook.scheduling.names import UNSTABLE_LABEL
+from webhook.scheduling.text import counted
+
+
+def stability_of(node: Node) -> Stability:
+    return Stability.parse(node.records.get(STABILITY_ANNOTATION))
+
+
+def keep_stability(change: Change, settings: UnstableNodes | None, may_mark: bool, now: float) -> None:
+    """Without settings the node is not judged, and loses its label and history."""
+    before = stability_of(change.node)
+    record = _judged(change.node, before, settings, now) if settings else Stability()
+    change.remember(STABILITY_ANNOTATION, record)
+    change.label(UNSTABLE_LABEL, "true" if record.unstable and may_mark else None)
+    if settings is None:
+        return
+    if record.unstable and record.since is not None:
+        change.look_again(record.since + settings.clear_after)
+    if record.unstable and not before.unstable:
+        message = (
+            f"The node stopped being Ready {counted(len(record.flaps), 'time')} in {settings.within:g}s."
+        )
+        change.events.append(Event("NodeUnstable", message, True))
+    elif before.unstable and not record.unstable:
+        change.events.append(Event("NodeStable", f"The node has been Ready for {settings.clear_after:g}s."))
+
+
+def share_out(unstable: Set[str], marked: Set[str], nodes: int, max_percent: float) -> set[str]:
+    """The unstable nodes that may be marked. Those that are keep their turn, so that no label wanders."""
+    in_turn = sorted(unstable, key=lambda name: (name not in marked, name))
+    return set(in_turn[: int(nodes * max_percent / 100)])
+
+
+def _judged(node: Node, record: Stability, settings: UnstableNodes, now: float) -> Stability:
+    flaps, since, second = record.flaps, record.since, math.ceil(now)
+    has_changed = node.ready_since != record.ready
+    recent = tuple(each for each in flaps if now - each < settings.within)
+    # Ready since another time than before means that it was not Ready in between, though nobody saw it.
+    if has_changed and record.ready is not None:
+        flaps = recent = (*recent, second)[-settings.flaps :]
+    if node.ready_since is None:
+        since = None
+    elif has_changed or since is None:
+        since = second
+    if record.unstable and since is not None and now >= since + settings.clear_after:
+        return Stability(node.ready_since, since)
+    return Stability(node.ready_since, since, flaps, record.unstable or len(recent) >= settings.flaps)
