@@ -1,18 +1,21 @@
 """The files and options that several commands take."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-from webhook.cli.terminal import UNUSABLE, fail
+from webhook.cli.terminal import UnreadableError
 from webhook.policy.compiled import Policy
 from webhook.policy.load import default_policy, load_file
 from webhook.policy.mistakes import InvalidError
 from webhook.reports.manifests import Manifest, read_manifests
 from webhook.scheduling.names import is_dns_label
-from webhook.scheduling.text import quoted
+from webhook.scheduling.text import printable, quoted
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _LARGEST_INPUT = 256 * 1024 * 1024
 
@@ -42,12 +45,17 @@ namespace_option = click.option(
 )
 
 
+def output_option(*formats: str) -> Callable[[F], F]:
+    """The first is the default."""
+    return click.option("-o", "--output", type=click.Choice(formats), default=formats[0], show_default=True)
+
+
 def source_name(path: str) -> str:
-    return "stdin" if path == "-" else path
+    return "stdin" if path == "-" else printable(path)
 
 
 def read_input(path: str) -> bytes:
-    """`-` is stdin."""
+    """`-` is stdin. Raises UnreadableError."""
     try:
         if path == "-":
             seen = click.get_current_context().meta
@@ -58,10 +66,12 @@ def read_input(path: str) -> bytes:
         else:
             with Path(path).open("rb") as file:
                 data = file.read(_LARGEST_INPUT + 1)
-    except OSError as error:
-        fail(UNUSABLE, f"cannot read {path}: {error.strerror}")
+    except (OSError, ValueError) as error:  # The second is for a NUL in the path.
+        raise UnreadableError(
+            f"cannot read {source_name(path)}: {getattr(error, 'strerror', error)}"
+        ) from None
     if len(data) > _LARGEST_INPUT:
-        fail(UNUSABLE, f"{source_name(path)} is larger than {_LARGEST_INPUT // 2**20} MiB")
+        raise UnreadableError(f"{source_name(path)} is larger than {_LARGEST_INPUT // 2**20} MiB")
     return data
 
 
@@ -69,14 +79,17 @@ def read_policy(path: str | None) -> Policy:
     return default_policy() if path is None else load_file(read_input(path), source_name(path))
 
 
-def read_objects(paths: Iterable[str]) -> list[Manifest]:
-    """A folder stands for the manifests directly in it, as with kubectl."""
+def read_objects(paths: Sequence[str]) -> list[Manifest]:
+    """A folder stands for the manifests directly in it, as with kubectl. Raises UnreadableError."""
     try:
-        return [
+        found = [
             each for path in _files(paths) for each in read_manifests(read_input(path), source_name(path))
         ]
     except InvalidError as error:
-        fail(UNUSABLE, *str(error).splitlines())
+        raise UnreadableError(str(error)) from None
+    if not found:  # In a pipe, the command before has probably failed.
+        raise UnreadableError(f"no Kubernetes object in {', '.join(map(source_name, paths))}")
+    return found
 
 
 def _files(paths: Iterable[str]) -> Iterable[str]:

@@ -6,14 +6,26 @@ import sys
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from webhook import __version__
 from webhook.cli.terminal import FINDING, UNUSABLE, fail
 from webhook.cluster.errors import ClusterError
 from webhook.policy.mistakes import InvalidError
+from webhook.scheduling.text import quoted, suggestion
 
 # Each is the function of that name in webhook.cli.<name>. The order is that of --help.
-_COMMANDS = ("serve", "control", "check", "mutate")
+# The summaries stand here so that --help and completion need import none of them.
+_COMMANDS = {
+    "init": "Write a starter policy, with a pod, some nodes and a test.",
+    "check": "Validate a policy or PlacementPolicies.",
+    "explain": "Say why a pod runs where it does.",
+    "mutate": "Print manifests as admission would leave them.",
+    "test": "Run test cases against a policy.",
+    "schema": "Print a JSON Schema for editors.",
+    "serve": "Run the admission webhook.",
+    "control": "Run the controllers.",
+}
 
 
 class _Usher(click.Group):
@@ -25,6 +37,23 @@ class _Usher(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f"webhook.cli.{cmd_name}"), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"no command {quoted(args[0])}; {suggestion(args[0], _COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = [
+            CompletionItem(name, help=text) for name, text in _COMMANDS.items() if name.startswith(incomplete)
+        ]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -39,6 +68,11 @@ class _Usher(click.Group):
 @click.version_option(__version__, message="usher %(version)s")
 def usher() -> None:
     """Decides where Kubernetes pods run, from one policy file.
+
+    \b
+      usher init && usher explain -p policy.yaml pod.yaml nodes.yaml
+      usher explain pod/web -n shop
+      eval "$(_USHER_COMPLETE=bash_source usher)"   # completion; also zsh_source, fish_source
 
     Exit status: 0 fine; 1 a finding, such as a denied pod or an invalid policy; 2 wrong usage or
     unreadable input.

@@ -4,9 +4,8 @@ import difflib
 import sys
 
 import click
-import orjson
 
-from webhook.cli.inputs import namespace_option, policy_option, read_objects, read_policy
+from webhook.cli.inputs import namespace_option, output_option, policy_option, read_objects, read_policy
 from webhook.cli.terminal import FINDING, say, show, show_json, styled
 from webhook.reports.manifests import to_yaml
 from webhook.reports.preview import Preview, Surroundings
@@ -19,9 +18,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True))
 @policy_option
 @namespace_option
-@click.option(
-    "-o", "--output", type=click.Choice(["yaml", "json", "patch", "diff"]), default="yaml", show_default=True
-)
+@output_option("yaml", "json", "patch", "diff")
 def mutate(files: tuple[str, ...], policy_file: str | None, namespace: str, output: str) -> None:
     """Print manifests as admission would leave them.
 
@@ -46,7 +43,7 @@ def mutate(files: tuple[str, ...], policy_file: str | None, namespace: str, outp
             continue
         results.append(preview.admitted if preview else obj)
         if preview and output == "patch":
-            click.echo(orjson.dumps(preview.decision.patch).decode())
+            show_json(preview.decision.patch, indent=False)
         elif preview and output == "diff":
             _show_diff(obj, preview)
     if output == "yaml":

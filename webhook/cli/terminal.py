@@ -1,6 +1,7 @@
 """Results go to stdout and messages to stderr. Users' text is never markup, and never a control code."""
 
 import os
+import re
 import sys
 from typing import NoReturn
 
@@ -11,6 +12,19 @@ from webhook.scheduling.text import printable
 
 FINDING = 1
 UNUSABLE = 2
+
+# JSON may hold these bare, but a terminal obeys them: DEL, the C1 controls, and changes of direction.
+_OBEYED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class UnreadableError(click.ClickException):
+    """Input that a command cannot use. click shows it and exits."""
+
+    exit_code = UNUSABLE
+
+    def show(self, file: object = None) -> None:
+        for line in self.message.splitlines():
+            say(line, "red")
 
 
 def styled(text: str, colour: str | None = None, bold: bool = False) -> str:
@@ -25,8 +39,9 @@ def show(*pieces: str) -> None:
     click.echo("".join(pieces))
 
 
-def show_json(value: object) -> None:
-    click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+def show_json(value: object, indent: bool = True) -> None:
+    text = orjson.dumps(value, option=orjson.OPT_INDENT_2 if indent else None).decode()
+    click.echo(_OBEYED.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def say(text: str, colour: str | None = None) -> None:

@@ -38,7 +38,11 @@ def read_manifests(data: bytes, source: str) -> list[Manifest]:
     text = decode(data, source)
     documents: list[tuple[Any, int | None]] | None = _json_documents(text)
     if documents is None:
-        documents = [(each.value, each.line) for each in parse(text, source)]
+        parsed = parse(text, source)
+        for each in parsed:  # Charts do repeat labels, and the last wins; in rules it would hide a mistake.
+            if each.repeated_keys and isinstance(each.value, dict) and is_team_policy(each.value):
+                raise InvalidError(source, each.repeated_keys)
+        documents = [(each.value, each.line) for each in parsed]
     return [each for value, line in documents for each in manifests_in(value, source, line)]
 
 

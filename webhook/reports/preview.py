@@ -13,7 +13,14 @@ from webhook.placement.workloads import preview_workload
 from webhook.policy import teams
 from webhook.policy.compiled import Policy
 from webhook.reports.manifests import Manifest, is_team_policy
-from webhook.scheduling.names import NAMESPACE_NAME, Json
+from webhook.scheduling.names import (
+    EXCLUDED_LABEL_PREFIX,
+    HOSTNAME,
+    INIT_DONE,
+    INIT_LABEL_PREFIX,
+    NAMESPACE_NAME,
+    Json,
+)
 from webhook.scheduling.pods import EMPTY, display_name, namespace_labels
 from webhook.scheduling.requirements import Labels
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind
@@ -38,14 +45,14 @@ class Surroundings:
         self, policy: Policy, manifests: Iterable[Manifest], default_namespace: str = "default"
     ) -> None:
         self.policy = policy
-        self.nodes: list[Json] = []
+        self.nodes: dict[str, Json] = {}
         self.labels: dict[str, Labels] = {}
         self._default_namespace = default_namespace
         by_namespace: dict[str, dict[str, teams.TeamPolicy]] = {}
         for manifest in manifests:
             obj = manifest.object
             if builtin_kind(obj) == "Node":
-                self.nodes.append(obj)
+                self.nodes[obj["metadata"]["name"]] = _as_in_a_cluster(obj, policy)
             elif builtin_kind(obj) == "Namespace":
                 self.labels[obj["metadata"]["name"]] = namespace_labels(obj)
             elif is_team_policy(obj):
@@ -69,6 +76,10 @@ class Surroundings:
     def namespace(self, name: str) -> Namespace:
         return Namespace(name, self.labels.get(name), self.teams[name].rules if name in self.teams else ())
 
+    def labelled(self, name: str) -> Namespace:
+        """As `namespace`, assuming no labels where they are not known."""
+        return self.namespace(name)._replace(labels=self.labels.get(name, {NAMESPACE_NAME: name}))
+
     def preview(self, obj: Json, explain: bool = False) -> Preview | None:
         """None for a kind that makes no pods."""
         kind = builtin_kind(obj) or ""
@@ -78,9 +89,7 @@ class Surroundings:
         try:
             decision = self._decide(kind, obj, namespace, explain)
         except NamespaceUnknownError:
-            decision = self._decide(
-                kind, obj, namespace._replace(labels={NAMESPACE_NAME: namespace.name}), explain
-            )
+            decision = self._decide(kind, obj, self.labelled(namespace.name), explain)
             decision.warn("policy", f'namespace "{namespace.name}" is not among the files: no labels assumed')
         name = display_name(obj.get("metadata") or EMPTY)
         return Preview(kind, namespace.name, name, decision, patched(obj, decision.patch))
@@ -93,6 +102,20 @@ class Surroundings:
         decision.patch[:0] = own.patch
         decision.warnings[:0] = own.warnings
         return decision
+
+
+def _as_in_a_cluster(node: Json, policy: Policy) -> Json:
+    """With the labels that the kubelet and the controller would give it, whatever its state."""
+    name = node["metadata"]["name"]
+    labels = {HOSTNAME: name.lower(), **(node["metadata"].get("labels") or EMPTY)}
+    for rule in policy.rules:
+        if rule.exclude_nodes and rule.exclude_nodes.match(name):
+            labels[EXCLUDED_LABEL_PREFIX + rule.name] = "true"
+        elif rule.exclude_nodes:  # It may come from a cluster that has an older policy.
+            labels.pop(EXCLUDED_LABEL_PREFIX + rule.name, None)
+    if any(each.here.admits(name, labels) for each in policy.virtual_nodes.values()):
+        labels |= {INIT_LABEL_PREFIX + init: INIT_DONE for init in policy.node_inits}
+    return node | {"metadata": node["metadata"] | {"labels": labels}}
 
 
 def patched(obj: Json, patch: list[Json]) -> Json:

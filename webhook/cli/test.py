@@ -1,0 +1,152 @@
+"""`usher test`."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+import click
+
+from webhook.cli.inputs import output_option, read_input, read_objects, read_policy, source_name
+from webhook.cli.terminal import FINDING, UNUSABLE, UnreadableError, show, show_json, styled
+from webhook.policy.compiled import Policy
+from webhook.policy.mistakes import InvalidError
+from webhook.reports.cases import CaseFile, Result
+from webhook.scheduling.names import Json
+from webhook.scheduling.text import counted
+
+_TEST_FILE = re.compile(r"[^.].*\.test\.(ya?ml|json)", re.IGNORECASE)
+
+
+class _Suite(NamedTuple):
+    file: str
+    results: list[Result]
+    errors: list[str]  # why the file could not run
+    status: int
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(allow_dash=True))
+@click.option(
+    "-p",
+    "--policy",
+    "policy_file",
+    metavar="FILE",
+    type=click.Path(allow_dash=True),
+    help="A policy, or a ConfigMap that holds one.  [default: the one that each test file names]",
+)
+@output_option("text", "json", "junit")
+def test(paths: tuple[str, ...], policy_file: str | None, output: str) -> None:
+    """Run test cases against a policy, without a cluster.
+
+    A folder is searched, at any depth, for files named *.test.yaml. `usher init` writes an example.
+
+    \b
+      usher test .
+      usher test -p next-policy.yaml policy.test.yaml
+      usher test -o junit tests > report.xml
+    """
+    policy = read_policy(policy_file) if policy_file else None
+    suites = [_run(file, policy) for file in dict.fromkeys(each for path in paths for each in _files(path))]
+    if output == "json":
+        show_json(_as_json(suites))
+    elif output == "junit":
+        click.echo(_as_junit(suites))
+    else:
+        _show(suites)
+    sys.exit(max(each.status for each in suites))
+
+
+def _files(path: str) -> list[str]:
+    if path == "-" or not Path(path).is_dir():
+        return [path]
+    if found := sorted(_search(path)):
+        return found
+    raise UnreadableError(f"no test file in {source_name(path)}: their names end in .test.yaml")
+
+
+def _search(root: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise UnreadableError(f"cannot read {source_name(error.filename)}: {error.strerror}")
+
+    for folder, children, names in os.walk(root, onerror=refuse):
+        children[:] = [each for each in children if not each.startswith(".")]
+        yield from (str(Path(folder, name)) for name in names if _TEST_FILE.fullmatch(name))
+
+
+def _run(path: str, policy: Policy | None) -> _Suite:
+    source = source_name(path)
+
+    def beside(name: str) -> str:
+        found = str(Path(path).parent / name.replace("\\", "/"))  # It may have been written on Windows.
+        return "./-" if found == "-" else found
+
+    try:
+        file = CaseFile(read_input(path), source)
+        policy = policy or read_policy(beside(file.model.policy) if file.model.policy else None)
+        results = file.run(policy, cache(lambda name: read_objects([beside(name)])))
+    except InvalidError as error:
+        return _Suite(source, [], str(error).splitlines(), FINDING)
+    except UnreadableError as error:
+        return _Suite(source, [], error.message.splitlines(), UNUSABLE)
+    return _Suite(source, results, [], FINDING if any(each.failures for each in results) else 0)
+
+
+def _counts(suites: list[_Suite]) -> tuple[int, int, int]:
+    """Cases that passed, cases that failed, and files that could not run."""
+    failed = sum(bool(each.failures) for suite in suites for each in suite.results)
+    return (
+        sum(len(each.results) for each in suites) - failed,
+        failed,
+        sum(bool(each.errors) for each in suites),
+    )
+
+
+def _show(suites: list[_Suite]) -> None:
+    for suite in suites:
+        show(styled(suite.file, bold=True))
+        for line in suite.errors:
+            show("  ", styled("ERROR", "red"), " ", styled(line))
+        for name, number, failures in suite.results:
+            if failures:
+                show("  ", styled("FAIL", "red"), "  ", styled(f"{name} (line {number})"))
+            else:
+                show("  ", styled("ok", "green"), "    ", styled(name))
+            for line in failures:
+                show(" " * 10, styled(line))
+    passed, failed, broken = _counts(suites)
+    summary = f"{passed} passed, {failed} failed" + (f", {counted(broken, 'file')} not run" if broken else "")
+    show(styled(summary, "red" if failed or broken else "green", bold=True))
+
+
+def _as_json(suites: list[_Suite]) -> Json:
+    files = [
+        {"file": suite.file, "errors": suite.errors, "cases": [each._asdict() for each in suite.results]}
+        for suite in suites
+    ]
+    return dict(zip(("passed", "failed", "notRun"), _counts(suites), strict=True)) | {"files": files}
+
+
+def _as_junit(suites: list[_Suite]) -> str:
+    """Every text here is printable already; XML could not hold a control character even escaped."""
+
+    def totals(of: list[_Suite]) -> dict[str, str]:
+        passed, failed, broken = _counts(of)
+        return {"tests": str(passed + failed + broken), "failures": str(failed), "errors": str(broken)}
+
+    root = ElementTree.Element("testsuites", totals(suites), name="usher")
+    for suite in suites:
+        parent = ElementTree.SubElement(root, "testsuite", totals([suite]), name=suite.file)
+        for name, _, lines in suite.results or [Result(suite.file, None, suite.errors)]:
+            case = ElementTree.SubElement(
+                parent, "testcase", name=name, classname=suite.file, file=suite.file
+            )
+            if lines:
+                tag = "error" if suite.errors else "failure"
+                ElementTree.SubElement(case, tag, message=lines[0]).text = "\n".join(lines)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode()  # type: ignore[no-any-return]
