@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.engine import admit, policy, rule, warnings
 from tests.support.objects import affinity, container, expression, pod, required_terms, term
-from webhook.placement.decision import NamespaceUnknownError
+from webhook.placement.decision import Decision, NamespaceUnknownError
 
 TOLERATION = {"key": "a", "operator": "Exists"}
 NODES = {"zun": {}, "aci": {"provider": "Generic", "nodeLabel": {"key": "provider", "value": "aci"}}}
@@ -46,9 +46,9 @@ def test_the_policys_mode_holds_for_the_guard(spec):
         return admit(policy(mode=mode, virtualNodes=NODES), pod(containers=LIMITED, **spec))[0]
 
     assert decided("Enforce").patch or decided("Enforce").denial
-    assert not (decided("Audit").patch or decided("Audit").denial)
+    assert (decided("Audit").patch, decided("Audit").denial) == ([], None)
     assert warnings(decided("Audit")).startswith("audit: the guard would")
-    assert decided("Disabled") == type(decided("Disabled"))()
+    assert decided("Disabled") == Decision()
 
 
 def test_a_mirror_pod_is_untouched():

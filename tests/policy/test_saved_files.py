@@ -74,8 +74,8 @@ def test_it_reads_like_the_clean_one(name):
 
 @pytest.mark.parametrize("value", ["true", "No", "007", "1.10", "1e3", "0x1F", "2024-01-01", "1_000"])
 def test_an_unquoted_value_keeps_its_spelling(value):
-    text = f"rules: [{{name: 1, match: {{}}, nodeSelector: {{{value}: {value}}}, tolerations: [{{key: {value}}}]}}]"
-    patched = effect(text.encode())
+    text = "rules: [{name: 1, match: {}, nodeSelector: {X: X}, tolerations: [{key: X}]}]"
+    patched = effect(text.replace("X", value).encode())
     assert required_terms(patched) == [term(expression(value, "In", value))]
     assert patched["spec"]["tolerations"] == [{"key": value}]
 

@@ -1,5 +1,7 @@
 """How long to wait after a failure, and how often to speak of it."""
 
+import asyncio
+import contextlib
 import logging
 import random
 import time
@@ -40,3 +42,11 @@ class FailureLog:
         if self._recovery_owed:
             self._recovery_owed = False
             self._log.info(self._recovered, extra=self._facts)
+
+
+async def wait(event: asyncio.Event, seconds: float | None) -> bool:
+    """Until the event is set or the time is over. True if it is set."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

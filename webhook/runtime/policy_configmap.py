@@ -1,12 +1,11 @@
 """Follows the policy's ConfigMap, and keeps the last good policy in a second one for replicas that start."""
 
 import asyncio
-import contextlib
 import logging
 from functools import partial
 from typing import NamedTuple
 
-from webhook.cluster.backoff import FailureLog
+from webhook.cluster.backoff import FailureLog, wait
 from webhook.cluster.client import Client, named
 from webhook.cluster.errors import ApiError, ClusterError
 from webhook.cluster.informer import Informer
@@ -67,7 +66,7 @@ class PolicyConfigMap:
             self._live.report(await self._load(self._content))
             while self._live.good is None and not self._has_changed.is_set():
                 await self._load_copy()
-                await _wait(self._has_changed, _RETRY)
+                await wait(self._has_changed, _RETRY)
             await self._has_changed.wait()
 
     async def _load(self, content: _Content | None) -> str | None:
@@ -100,7 +99,7 @@ class PolicyConfigMap:
             try:
                 await self._store()
                 self._failures.succeeded()
-                await _wait(self._should_store, _CHECK_COPY)
+                await wait(self._should_store, _CHECK_COPY)
             except ClusterError as error:
                 if not (isinstance(error, ApiError) and error.status == 409):  # another replica was first
                     self._failures.failed(error)
@@ -123,9 +122,3 @@ class PolicyConfigMap:
             metadata = {"name": name, "labels": {"app.kubernetes.io/name": "pod-usher"}}
             body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
             await self._client.create(self._path, body)
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

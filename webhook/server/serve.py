@@ -1,7 +1,5 @@
 """`usher serve`: from the certificate to the last closed connection."""
 
-import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -11,6 +9,7 @@ from pathlib import Path
 from aiohttp import web
 
 from webhook import __version__
+from webhook.cluster.backoff import wait
 from webhook.runtime.process import Runtime, StartError
 from webhook.server.admission import Admission
 from webhook.server.handler import Handler
@@ -65,21 +64,15 @@ async def serve(settings: ServeSettings, on_development: Callable[[], None], run
     await runtime.terminating.wait()
     log.info("stopping")
     handler.is_draining = True
-    await _linger(runtime, settings.shutdown_delay)  # The API server learns of the stop only later.
+    await wait(runtime.interrupted, settings.shutdown_delay)  # The API server learns of the stop only later.
     listener.close()
     # Its pooled connections outlive the endpoint. One that is closed while in use would fail a call.
     deadline = time.monotonic() + _LONGEST_DRAIN
     while (left := min(handler.last_request + _QUIET, deadline) - time.monotonic()) > 0:
-        if await _linger(runtime, left):
+        if await wait(runtime.interrupted, left):
             break
     server.pre_shutdown()
     await server.shutdown(0.1 if runtime.interrupted.is_set() else 5)
-
-
-async def _linger(runtime: Runtime, seconds: float) -> bool:
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(runtime.interrupted.wait(), seconds)
-    return runtime.interrupted.is_set()
 
 
 def _follow_certificate(settings: ServeSettings, runtime: Runtime, serving: ServingCertificate) -> bool:

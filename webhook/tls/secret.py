@@ -11,7 +11,7 @@ from typing import cast, get_args
 
 from cryptography import x509
 
-from webhook.cluster.backoff import FailureLog, delay
+from webhook.cluster.backoff import FailureLog, delay, wait
 from webhook.cluster.client import Client, Json, named
 from webhook.cluster.errors import ApiError, ClusterError, UnreachableError
 from webhook.cluster.informer import Informer
@@ -100,17 +100,15 @@ class SecretKeeper:
             if problems:
                 failures += 1
                 self._failures.failed(problems[0])
-                wait = delay(failures, problems[0], longest=_LONGEST_DELAY)
+                pause = delay(failures, problems[0], longest=_LONGEST_DELAY)
             else:
                 failures = 0
                 self._failures.succeeded()
-                wait = _CHECK_EVERY
+                pause = _CHECK_EVERY
             if self._published and self._settles_at > began:
-                wait = min(wait, self._settles_at - time.monotonic())
+                pause = min(pause, self._settles_at - time.monotonic())
             await asyncio.sleep(_SHORTEST_PAUSE)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait):  # Python 3.11's wait_for can swallow a cancellation.
-                    await changed.wait()
+            await wait(changed, pause)
 
     async def _reconcile(self, problems: list[Exception]) -> None:
         """Does what it can: a refused write, say, is no reason not to serve what the Secret holds."""
