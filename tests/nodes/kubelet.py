@@ -4,7 +4,7 @@ import itertools
 import json
 from datetime import UTC, datetime, timedelta
 
-from tests.support.objects import node, workload
+from tests.support.objects import affinity, expression, node, pod, term, workload
 from tests.support.waiting import eventually
 
 PREFIX = "pod-usher.node-restriction.kubernetes.io/"
@@ -22,6 +22,11 @@ def init_entry(name, namespace="default", **fields):
 
 def init_daemon_set(name, **pod_spec):
     return workload("DaemonSet", name, pod_spec={"tolerations": [{"operator": "Exists"}], **pod_spec})
+
+
+def gated_pod(name, *inits):
+    done = [expression(f"{PREFIX}init.{init}", "In", "done") for init in inits]
+    return pod(name, affinity=affinity(term(*done)))
 
 
 def ready_status(status="True"):
@@ -75,8 +80,8 @@ class Kubelets:
         return eventually(lambda: self.api.list("pods", self.namespace, **where))[0]
 
     def report(self, init, name, status=None):
-        pod = self.pod(init, name)["metadata"]["name"]
-        self.api.patch("pods", f"{pod}/status", {"status": status or ready_status()}, self.namespace)
+        found = self.pod(init, name)["metadata"]["name"]
+        self.api.patch("pods", f"{found}/status", {"status": status or ready_status()}, self.namespace)
 
     def reboot(self, name, boot):
         self.api.patch("nodes", f"{name}/status", {"status": {"nodeInfo": {"bootID": boot}}})

@@ -5,6 +5,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
 from tests.cluster.harness import grant
 from tests.nodes.kubelet import (
@@ -12,6 +13,7 @@ from tests.nodes.kubelet import (
     Kubelets,
     booted_node,
     crash_status,
+    gated_pod,
     init_daemon_set,
     init_entry,
     ready_status,
@@ -22,18 +24,17 @@ from tests.nodes.kubelet import (
 from tests.support.api import RefusedError
 from tests.support.binaries import NEWEST, OLDEST
 from tests.support.control_plane import ControlPlane
-from tests.support.helm import render
+from tests.support.helm import CHART, render
 from tests.support.objects import ZUN_TAINT, affinity, expression, pod, term, zun_node
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
 
 FOREIGN = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
-on_both = pytest.mark.parametrize("plane", [NEWEST, OLDEST], indirect=True)
 
 
 @pytest.fixture(scope="module")
 def plane(request):
-    with ControlPlane(getattr(request, "param", NEWEST)) as cluster:
+    with ControlPlane(getattr(request, "param", None) or NEWEST) as cluster:
         cluster.start_scheduler()
         cluster.start_controller_manager("daemonset")
         grant(cluster, None, *render({})["ClusterRole/pod-usher-controller"]["rules"])
@@ -89,55 +90,6 @@ def scene(plane):
         plane.api.delete(plural, None, scene.namespace)
     plane.api.delete("nodes")
     plane.api.delete("events", None, "default")
-
-
-def gated_pod(name, *inits):
-    done = [expression(f"{PREFIX}init.{init}", "In", "done") for init in inits]
-    return pod(name, affinity=affinity(term(*done)))
-
-
-@on_both
-def test_a_pod_waits_for_two_inits_and_a_reboot_shuts_the_gates_again(scene):
-    scene.policy({"disk": {}, "cni": {"track": "Readiness"}}, virtualNodes={"zun": {"provider": "Zun"}})
-    taints = [startup_taint("disk", value="pending"), FOREIGN, startup_taint("cni")]
-    for obj in (booted_node("n", taints=taints), zun_node(), init_daemon_set("disk"), init_daemon_set("cni")):
-        scene.add(obj)
-    gated = gated_pod("web", "disk", "cni")
-    gated["spec"]["tolerations"] = [FOREIGN]
-    scene.add(gated)
-    with scene.usher:
-        eventually(lambda: scene.labels("virtual-kubelet") == {"init.disk", "init.cni"})
-        assert scene.taints("virtual-kubelet") == [ZUN_TAINT]
-        eventually(lambda: scene.gates("disk") == scene.gates("cni") == [0, 1, 0])
-        assert scene.usher.metric("usher_node_init_oldest_wait_seconds", init="disk") > 0
-
-        scene.report("disk", "n")
-        eventually(lambda: scene.labels("n") == {"init.disk"})
-        assert scene.taints("n") == taints[1:]
-        assert scene.node_of("web") is None
-        scene.report("cni", "n")
-        assert eventually(lambda: scene.node_of("web")) == "n"
-        assert scene.taints("n") == [FOREIGN]
-        eventually(lambda: len(scene.events("n", "NodeInitDone")) == 2)
-        assert scene.usher.metric("usher_node_init_oldest_wait_seconds") == 0
-
-        scene.reboot("n", "boot-2")  # Both pods still say Ready.
-        eventually(lambda: scene.labels("n") == set())
-        scene.report("cni", "n")
-        eventually(lambda: scene.labels("n") == {"init.cni"})
-        assert scene.taints("n") == [FOREIGN, taints[0]]
-        assert "rebooted" in eventually(lambda: scene.events("n", "NodeInitWaiting"))[0]
-        scene.report("disk", "n")
-        eventually(lambda: scene.taints("n") == [FOREIGN])
-
-        # A rollout replaces each pod by one that is not Ready yet. This one also fails.
-        for init in ("disk", "cni"):
-            scene.api.delete("pods", scene.pod(init, "n")["metadata"]["name"], scene.namespace)
-        scene.report("disk", "n", crash_status())
-        eventually(lambda: scene.gates("disk") == [0, 0, 1] and scene.gates("cni") == [0, 1, 0])
-        assert scene.labels("n") == {"init.disk"}
-        assert scene.taints("n") == [FOREIGN, startup_taint("cni")]
-        assert scene.usher.metric("usher_api_errors_total") == 0
 
 
 def test_a_missing_daemonset_a_copied_pod_and_a_failing_script_keep_the_gate_shut(scene):
@@ -250,6 +202,23 @@ def test_flapping_nodes_are_marked_up_to_max_share_and_later_cleared(scene):
         eventually(lambda: not marked() and scene.events("n0", "NodeStable"))
 
 
+def test_a_rule_of_a_team_is_enough_to_have_nodes_judged(scene, plane):
+    scene.api.create(yaml.safe_load((CHART / "files" / "placementpolicy-crd.yaml").read_text()))
+    grant(plane, None, {"apiGroups": ["pod-usher.io"], "resources": ["*"], "verbs": ["*"]})
+    scene.policy(rules=[])
+    scene.add(booted_node("n"))
+    scene.usher.command.append("--team-policies")
+    team = {"apiVersion": "pod-usher.io/v1alpha1", "kind": "PlacementPolicy", "metadata": {"name": "team"}}
+    team["spec"] = {"rules": [{"name": "steady", "match": {}, "avoidUnstableNodes": True}]}
+    with scene.usher:
+        scene.settle()
+        assert scene.record("n", "stability") == {}
+        eventually(lambda: scene.add(team))
+        eventually(lambda: scene.record("n", "stability"))
+        scene.api.delete("placementpolicies", "team", scene.namespace)
+        eventually(lambda: not scene.record("n", "stability"))
+
+
 def test_excluded_nodes_follow_the_list_and_the_off_switch_lifts_every_restriction(scene):
     def exclude(*globs):
         scene.policy({"disk": {}}, rules=[{"name": "old", "match": {}, "excludeNodes": globs}])
@@ -322,3 +291,48 @@ def test_the_taints_and_labels_of_someone_who_writes_at_the_same_time_survive(sc
     raw = scene.api.get("nodes", "n")
     assert {each["key"] for each in taints_of(raw)} == {*added, startup_taint("cni")["key"]}
     assert raw["metadata"]["labels"].keys() >= set(added)
+
+
+# Last, and None for the newest, so that each control plane starts once.
+@pytest.mark.parametrize("plane", [None, OLDEST], ids=[NEWEST, OLDEST], indirect=True)
+def test_a_pod_waits_for_two_inits_and_a_reboot_shuts_the_gates_again(scene):
+    scene.policy({"disk": {}, "cni": {"track": "Readiness"}}, virtualNodes={"zun": {"provider": "Zun"}})
+    taints = [startup_taint("disk", value="pending"), FOREIGN, startup_taint("cni")]
+    for obj in (booted_node("n", taints=taints), zun_node(), init_daemon_set("disk"), init_daemon_set("cni")):
+        scene.add(obj)
+    gated = gated_pod("web", "disk", "cni")
+    gated["spec"]["tolerations"] = [FOREIGN]
+    scene.add(gated)
+    with scene.usher:
+        eventually(lambda: scene.labels("virtual-kubelet") == {"init.disk", "init.cni"})
+        assert scene.taints("virtual-kubelet") == [ZUN_TAINT]
+        eventually(lambda: scene.gates("disk") == scene.gates("cni") == [0, 1, 0])
+        assert scene.usher.metric("usher_node_init_oldest_wait_seconds", init="disk") > 0
+
+        scene.report("disk", "n")
+        eventually(lambda: scene.labels("n") == {"init.disk"})
+        assert scene.taints("n") == taints[1:]
+        assert scene.node_of("web") is None
+        scene.report("cni", "n")
+        assert eventually(lambda: scene.node_of("web")) == "n"
+        assert scene.taints("n") == [FOREIGN]
+        eventually(lambda: len(scene.events("n", "NodeInitDone")) == 2)
+        assert scene.usher.metric("usher_node_init_oldest_wait_seconds") == 0
+
+        scene.reboot("n", "boot-2")  # Both pods still say Ready.
+        eventually(lambda: scene.labels("n") == set())
+        scene.report("cni", "n")
+        eventually(lambda: scene.labels("n") == {"init.cni"})
+        assert scene.taints("n") == [FOREIGN, taints[0]]
+        assert "rebooted" in eventually(lambda: scene.events("n", "NodeInitWaiting"))[0]
+        scene.report("disk", "n")
+        eventually(lambda: scene.taints("n") == [FOREIGN])
+
+        # A rollout replaces each pod by one that is not Ready yet. This one also fails.
+        for init in ("disk", "cni"):
+            scene.api.delete("pods", scene.pod(init, "n")["metadata"]["name"], scene.namespace)
+        scene.report("disk", "n", crash_status())
+        eventually(lambda: scene.gates("disk") == [0, 0, 1] and scene.gates("cni") == [0, 1, 0])
+        assert scene.labels("n") == {"init.disk"}
+        assert scene.taints("n") == [FOREIGN, startup_taint("cni")]
+        assert scene.usher.metric("usher_api_errors_total") == 0

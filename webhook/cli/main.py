@@ -25,6 +25,7 @@ _COMMANDS = {
     "schema": "Print a JSON Schema for editors.",
     "serve": "Run the admission webhook.",
     "control": "Run the controllers.",
+    "cleanup": "Remove Usher's labels, taints and annotations from nodes.",
 }
 
 

@@ -1,0 +1,112 @@
+import json
+
+import pytest
+
+from tests.cluster.harness import grant
+from tests.nodes.kubelet import PREFIX, booted_node, gated_pod, init_entry, startup_taint, taints_of
+from tests.support.objects import affinity, expression, pod, term
+from tests.support.usher import run_usher
+from webhook.cluster.client import connect
+from webhook.reports.cleanup import clean_up
+
+FOREIGN = {"key": "dedicated", "effect": "NoSchedule"}
+MARKS = {
+    "name": "marked",
+    "labels": [PREFIX + "excluded.old", PREFIX + "init.cni", PREFIX + "unstable"],
+    "taints": [startup_taint("disk")["key"] + ":NoSchedule"],
+    "annotations": ["pod-usher.io/init.disk", "pod-usher.io/stability"],
+}
+
+
+@pytest.fixture(autouse=True)
+def nodes(cluster):
+    marked = booted_node("marked", dict.fromkeys(MARKS["labels"], "done"), [startup_taint("disk"), FOREIGN])
+    marked["metadata"]["annotations"] = {
+        "pod-usher.io/init.disk": json.dumps({"taint": startup_taint("disk")["key"]}),
+        "pod-usher.io/stability": "damaged",
+        "note": "mine",
+    }
+    cluster.api.create(marked)
+    cluster.api.create(booted_node("unseen", taints=[startup_taint("disk")]))
+    yield cluster.api.list("nodes")
+    cluster.api.delete("nodes")
+    cluster.api.delete("pods", None, "default")
+
+
+def cleanup(cluster, *flags, user="admin", **options):
+    return run_usher("cleanup", "--kubeconfig", cluster.kubeconfig_as(user), *flags, **options)
+
+
+def test_it_removes_what_the_dry_run_showed_and_nothing_else(cluster, nodes):
+    dry = cleanup(cluster, "--dry-run", "-o", "json")
+    assert (dry.returncode, json.loads(dry.stdout)) == (
+        0,
+        {"applied": False, "nodes": [MARKS], "strandedPods": []},
+    )
+    assert dry.stderr == f"Context: test ({cluster.url})\n"
+    assert cluster.api.list("nodes") == nodes
+
+    real = cleanup(cluster)
+    assert real.returncode == 0
+    assert all(mark in real.stdout for kind in ("labels", "taints", "annotations") for mark in MARKS[kind])
+    marked, unseen = cluster.api.list("nodes")
+    assert marked["metadata"]["labels"] == {"kubernetes.io/hostname": "marked"}
+    assert (marked["metadata"]["annotations"], taints_of(marked)) == ({"note": "mine"}, [FOREIGN])
+    assert unseen == nodes[1]
+
+    told = cleanup(cluster, "-p", "-", stdin=json.dumps({"nodeInit": {"disk": init_entry("disk")}}))
+    assert told.stdout.endswith("Cleaned 1 node.\n")
+    assert taints_of(cluster.api.get("nodes", "unseen")) == []
+
+
+def test_it_lists_the_pods_that_it_would_strand_and_then_needs_force(cluster, nodes):
+    running = pod("running", nodeName="marked", nodeSelector={PREFIX + "init.cni": "done"})
+    careful = pod("careful", affinity=affinity(term(expression(PREFIX + "unstable", "DoesNotExist"))))
+    for each in (gated_pod("pending", "cni", "disk"), gated_pod("finished", "cni"), running, careful):
+        cluster.api.create(each, "default")
+    cluster.api.patch("pods", "finished/status", {"status": {"phase": "Failed"}}, "default")
+
+    refused = cleanup(cluster)
+    assert refused.returncode == 1
+    assert "pod default/pending requires cni, disk and will stay Pending" in refused.stdout
+    assert "2 pods" in refused.stderr
+    assert "--force" in refused.stderr
+    assert cluster.api.list("nodes") == nodes
+
+    forced = cleanup(cluster, "--force", "-o", "json")
+    stranded = [
+        {"namespace": "default", "name": "pending", "node": None, "inits": ["cni", "disk"]},
+        {"namespace": "default", "name": "running", "node": "marked", "inits": ["cni"]},
+    ]
+    assert forced.returncode == 0
+    assert json.loads(forced.stdout) == {"applied": True, "nodes": [MARKS], "strandedPods": stranded}
+    assert taints_of(cluster.api.get("nodes", "marked")) == [FOREIGN]
+
+
+def test_a_missing_permission_is_named(cluster, nodes):
+    grant(cluster, None, {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list"]})
+    result = cleanup(cluster, user="usher")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "stopped after 0 of 1 node, and can be run again: missing permission" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+async def test_a_node_that_changes_between_the_read_and_the_write(cluster, nodes, is_deleted):
+    late = {"key": "late", "effect": "NoExecute"}
+    async with await connect(str(cluster.kubeconfig)) as client:
+        patch = client.patch
+
+        async def overtaken(path, body):
+            client.patch = patch
+            if is_deleted:
+                cluster.api.delete("nodes", "marked")
+            else:
+                cluster.api.patch("nodes", "marked", [{"op": "add", "path": "/spec/taints/-", "value": late}])
+            return await patch(path, body)
+
+        client.patch = overtaken
+        result = await clean_up(client, None, dry_run=False, force=False)
+    assert len(result.changes) == (0 if is_deleted else 1)
+    if not is_deleted:
+        assert taints_of(cluster.api.get("nodes", "marked")) == [FOREIGN, late]

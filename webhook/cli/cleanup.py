@@ -1,0 +1,76 @@
+"""`usher cleanup`."""
+
+import sys
+from functools import partial
+
+import click
+
+from webhook.cli.cluster import cluster_options, installed_policy_option, with_cluster
+from webhook.cli.inputs import read_policy
+from webhook.cli.terminal import FINDING, say, show, show_json, styled
+from webhook.nodes.node import Change
+from webhook.reports.cleanup import Cleanup, clean_up
+from webhook.scheduling.text import counted
+from webhook.scheduling.tolerations import describe
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Show what would be removed, and change nothing.")
+@click.option("--force", is_flag=True, help="Go on although pods still require an init's label.")
+@installed_policy_option
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@cluster_options
+def cleanup(
+    dry_run: bool,
+    force: bool,
+    policy_file: str | None,
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Remove Usher's labels, taints and annotations from nodes.
+
+    Run it after uninstalling. It needs no policy, except to find the startup taints of nodes that came
+    after the controller stopped. Exit status 1: it would strand pods, so it changed nothing.
+
+    \b
+      usher cleanup --dry-run
+    """
+    policy = read_policy(policy_file) if policy_file else None
+    result = with_cluster(kubeconfig, context, partial(clean_up, policy=policy, dry_run=dry_run, force=force))
+    for note in result.notes:
+        say(note, "yellow")
+    if output == "json":
+        nodes = [{"name": change.node.name, **_removed(change)} for change in result.changes]
+        stranded = [pod._asdict() for pod in result.stranded]
+        show_json({"applied": result.is_applied, "nodes": nodes, "strandedPods": stranded})
+    else:
+        _show(result)
+    if result.is_refused:
+        pods = counted(len(result.stranded), "pod")
+        say(f"This would strand {pods}: recreate or delete each of them first, or pass --force.", "red")
+        sys.exit(FINDING)
+
+
+def _removed(change: Change) -> dict[str, list[str]]:
+    taints = [describe(each) for each in change.node.taints if each not in change.taints]
+    return {"labels": sorted(change.labels), "taints": taints, "annotations": sorted(change.annotations)}
+
+
+def _show(result: Cleanup) -> None:
+    for change in result.changes:
+        show(styled(f"node/{change.node.name}", bold=True))
+        for kind, marks in _removed(change).items():
+            for mark in marks:
+                show(styled(f"  {kind.removesuffix('s')} {mark}"))
+    for pod in result.stranded:
+        fate = f"may fail when the kubelet of {pod.node} restarts" if pod.node else "will stay Pending"
+        show(
+            styled(f"pod {pod.namespace}/{pod.name}", "yellow", bold=True),
+            styled(f" requires {', '.join(pod.inits)} and {fate}"),
+        )
+    nodes = counted(len(result.changes), "node")
+    if not result.changes:
+        show("No node has a mark of Usher's.")
+    else:
+        show(f"Cleaned {nodes}." if result.is_applied else f"Would clean {nodes}; nothing was changed.")

@@ -1,0 +1,98 @@
+"""Takes Usher's marks off the nodes."""
+
+import asyncio
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from webhook.cluster.backoff import delay
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError, ClusterError
+from webhook.nodes.daemons import UNFINISHED_PODS, required_inits
+from webhook.nodes.node import Change, Node
+from webhook.policy.compiled import Policy
+from webhook.reports.installation import find_installation, served_policy
+from webhook.scheduling.names import NODE_LABEL_PREFIX
+from webhook.scheduling.text import counted
+
+_NODES = "/api/v1/nodes"
+_ATTEMPTS = 10
+
+
+class Stranded(NamedTuple):
+    namespace: str
+    name: str
+    node: str | None  # A kubelet that restarts checks the affinity of its running pods again.
+    inits: Sequence[str]
+
+
+class Cleanup(NamedTuple):
+    changes: Sequence[Change]
+    stranded: Sequence[Stranded]
+    is_refused: bool  # or, in a dry run, would be
+    is_applied: bool
+    notes: Sequence[str]
+
+
+async def clean_up(client: Client, policy: Policy | None, *, dry_run: bool, force: bool) -> Cleanup:
+    """`policy` names startup taints for the nodes that no controller has seen."""
+    notes = []
+    try:
+        if installation := await find_installation(client):
+            notes.append("Usher is still installed, and its controller will put the marks back")
+            policy = policy or (await served_policy(client, installation)).policy
+    except ClusterError as error:
+        if policy is None:
+            notes.append(f"without a policy, only the taints that nodes remember are removed: {error}")
+    inits = policy.node_inits.values() if policy else ()
+    taints = {init.startup_taint for init in inits if init.startup_taint}
+    changes = [
+        change
+        async for page in client.pages(_NODES)
+        for raw in page["items"]
+        if (change := _unmarked(Node.parse(raw), taints)).patch()
+    ]
+    stranded = [
+        Stranded(pod["metadata"]["namespace"], pod["metadata"]["name"], pod["spec"].get("nodeName"), needs)
+        async for page in client.pages("/api/v1/pods", UNFINISHED_PODS)
+        for pod in page["items"]
+        if not pod["metadata"].get("deletionTimestamp") and (needs := sorted(required_inits(pod)))
+    ]
+    is_refused = bool(changes and stranded) and not force
+    if dry_run or is_refused:
+        return Cleanup(changes, stranded, is_refused, False, notes)
+    made: list[Change] = []
+    for done, change in enumerate(changes):
+        try:
+            made += filter(None, [await _apply(client, change, taints)])
+        except ClusterError as error:
+            progress = f"stopped after {done} of {counted(len(changes), 'node')}, and can be run again"
+            raise ClusterError(f"{progress}: {error}") from None
+    return Cleanup(made, stranded, False, True, notes)
+
+
+def _unmarked(node: Node, taints: Set[str]) -> Change:
+    change = Change(node)
+    change.labels = {key: None for key in node.labels if key.startswith(NODE_LABEL_PREFIX)}
+    change.annotations = dict.fromkeys(node.records)
+    for key in filter(None, [*taints, *(node.init_record(name).taint_key for name in node.marked_inits())]):
+        change.untaint(key)
+    return change
+
+
+async def _apply(client: Client, change: Change, taints: Set[str]) -> Change | None:
+    """What was removed in the end. None if the node or its marks went meanwhile."""
+    path, failures = f"{_NODES}/{change.node.name}", 0
+    while patch := change.patch():
+        try:
+            await client.patch(path, patch)
+        except ApiError as error:
+            failures += 1
+            if error.status not in (404, 409) or failures == _ATTEMPTS:
+                raise
+            await asyncio.sleep(delay(failures, error, longest=1) if failures > 1 else 0)
+            if (raw := await client.find(path)) is None:
+                break
+            change = _unmarked(Node.parse(raw), taints)
+        else:
+            return change
+    return None
