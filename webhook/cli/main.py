@@ -22,6 +22,8 @@ _COMMANDS = {
     "explain": "Say why a pod runs where it does.",
     "mutate": "Print manifests as admission would leave them.",
     "test": "Run test cases against a policy.",
+    "audit": "List what runs otherwise than the policy would place it.",
+    "doctor": "Check the installation and the nodes, and say what to do.",
     "schema": "Print a JSON Schema for editors.",
     "serve": "Run the admission webhook.",
     "control": "Run the controllers.",

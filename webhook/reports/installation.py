@@ -62,6 +62,7 @@ class Installation(NamedTuple):
 class Served(NamedTuple):
     policy: Policy | None  # None where there is no good one, not even a copy
     problem: str | None = None  # what is wrong with the ConfigMap; may be several lines
+    override: str | None = None  # the mode that the ConfigMap's annotation sets
 
 
 class Rules(NamedTuple):
@@ -103,7 +104,7 @@ async def read_rules(client: Client, given: Policy | None, namespace: str | None
 async def _installed_policy(client: Client, installation: Installation | None) -> tuple[Policy, list[str]]:
     if installation is None:
         raise ClusterError(NOT_REGISTERED)
-    policy, problem = await served_policy(client, installation)
+    policy, problem, _ = await served_policy(client, installation)
     first_line = (problem or "").partition("\n")[0]
     if policy is None:
         raise ClusterError(first_line)
@@ -127,15 +128,18 @@ async def find_installation(client: Client) -> Installation | None:
     if len(found) > 1:
         names = ", ".join(each["metadata"]["name"] for each in found)
         raise ClusterError(f"Usher is registered more than once ({names})")
-    return await installation_of(client, found[0]) if found else None
+    if not found:
+        return None
+    installation = located(found[0])
+    return installation._replace(deployment=await find_deployment(client, installation, "webhook"))
 
 
-async def installation_of(client: Client, registration: Json) -> Installation:
+def located(registration: Json) -> Installation:
+    """Still without its Deployment."""
     service = _pod_entry(registration)["clientConfig"].get("service") or EMPTY
     annotations = registration["metadata"].get("annotations") or EMPTY
     namespace = service.get("namespace") or annotations.get("meta.helm.sh/release-namespace")
-    installation = Installation(registration, namespace, None)
-    return installation._replace(deployment=await find_deployment(client, installation, "webhook"))
+    return Installation(registration, namespace, None)
 
 
 async def find_deployment(client: Client, installation: Installation, component: str) -> Json | None:
@@ -191,7 +195,7 @@ async def served_policy(client: Client, installation: Installation) -> Served:
     policy = policy or await _last_good(client, path + LAST_GOOD_SUFFIX)
     if policy is None and mode == "Disabled":
         policy = load_policy(b"mode: Disabled", source)
-    return Served(policy and with_mode(policy, mode), "\n".join(problems) or None)
+    return Served(policy and with_mode(policy, mode), "\n".join(problems) or None, mode)
 
 
 async def _last_good(client: Client, path: str) -> Policy | None:

@@ -1,0 +1,60 @@
+"""`usher doctor`."""
+
+import sys
+
+import click
+
+from webhook.cli.cluster import cluster_options, installed_policy_option, with_cluster
+from webhook.cli.inputs import output_option, read_policy, valid_namespace
+from webhook.cli.terminal import FINDING, UNUSABLE, say, show, show_json, styled
+from webhook.reports.commands import Commands
+from webhook.reports.doctor.examination import Diagnosis, examine
+from webhook.scheduling.text import counted
+
+
+@click.command()
+@installed_policy_option
+@click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    callback=valid_namespace,
+    help="Where to try the dry-run pod.  [default: one that the registration covers]",
+)
+@output_option("text", "json")
+@cluster_options
+def doctor(
+    policy_file: str | None, namespace: str | None, output: str, kubeconfig: str | None, context: str | None
+) -> None:
+    """Check the installation and the nodes, and say what to do.
+
+    It changes nothing. With no finding but a check that could not run, the exit status is 2.
+
+    \b
+      usher doctor
+      usher doctor --context staging -p new-policy.yaml -o json
+    """
+    given = read_policy(policy_file) if policy_file is not None else None
+    commands = Commands.for_cluster(kubeconfig, context)
+    diagnosis = with_cluster(kubeconfig, context, lambda client: examine(client, given, namespace, commands))
+    for check, reason in diagnosis.skipped:
+        say(f"Not checked: {check}: {reason}", "yellow")
+    if output == "json":
+        findings, skipped = diagnosis.findings, diagnosis.skipped
+        show_json({"findings": [f._asdict() for f in findings], "skipped": [s._asdict() for s in skipped]})
+    else:
+        _show(diagnosis)
+    if diagnosis.findings or diagnosis.skipped:
+        sys.exit(FINDING if diagnosis.findings else UNUSABLE)
+
+
+def _show(diagnosis: Diagnosis) -> None:
+    for finding in diagnosis.findings:
+        show(styled(f"[{finding.id}] ", "red"), styled(finding.message, bold=True))
+        show(styled(f"  {finding.remedy}"))
+        if finding.command:
+            show(styled(f"  $ {finding.command}", "cyan"))
+        show()
+    total = counted(len(diagnosis.findings), "finding") if diagnosis.findings else "No findings"
+    rest = f"; {counted(len(diagnosis.skipped), 'check')} could not run." if diagnosis.skipped else "."
+    show(styled(total, "red" if diagnosis.findings else "green", bold=True), rest)

@@ -1,0 +1,1 @@
+"""Whether the installation and the nodes are sound. Nothing here changes the cluster."""

@@ -1,0 +1,65 @@
+"""One pass over the nodes and one over the pods, keeping only what the checks need."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from webhook.cluster.client import Client
+from webhook.nodes.daemons import UNFINISHED_PODS
+from webhook.nodes.node import Node
+from webhook.reports.drift import rules_of
+from webhook.scheduling.names import Json
+from webhook.scheduling.pods import EMPTY, controller_of
+
+_QUANTITY = re.compile(r"([+-]?[\d.]+(?:[eE][+-]?\d{1,2})?)([KMGTPE]i|[numkMGTPE])?")
+_FACTORS = {
+    **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)},
+    **{letter: 1000.0**power for power, letter in enumerate("num kMGTPE", -3)},
+}
+
+
+@dataclass
+class Nodes:
+    every: list[Node] = field(default_factory=list)
+    memory: dict[str, float] = field(default_factory=dict)  # allocatable, by node
+
+
+@dataclass
+class Pods:
+    system_memory: dict[str, float] = field(default_factory=dict)  # requested, by node
+    unscheduled: Counter[str] = field(default_factory=Counter)  # by each rule that placed them
+
+
+async def survey_nodes(client: Client) -> Nodes:
+    nodes = Nodes()
+    async for page in client.pages("/api/v1/nodes"):
+        for raw in page["items"]:
+            nodes.every.append(Node.parse(raw))
+            nodes.memory[raw["metadata"]["name"]] = _memory(raw["status"].get("allocatable"))
+    return nodes
+
+
+async def survey_pods(client: Client) -> Pods:
+    pods = Pods()
+    async for page in client.pages("/api/v1/pods", UNFINISHED_PODS):
+        for pod in page["items"]:
+            node, metadata = pod["spec"].get("nodeName"), pod["metadata"]
+            is_daemon = (controller_of(metadata) or EMPTY).get("kind") == "DaemonSet"
+            if not node:
+                pods.unscheduled.update(rules_of(pod))
+            elif is_daemon or metadata["namespace"] == "kube-system":
+                pods.system_memory[node] = pods.system_memory.get(node, 0) + _requested(pod["spec"])
+    return pods
+
+
+def _requested(spec: Json) -> float:
+    """Once it has started, when only its containers and sidecars run."""
+    sidecars = (each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always")
+    running = (*spec["containers"], *sidecars)
+    return sum(_memory((each.get("resources") or EMPTY).get("requests")) for each in running)
+
+
+def _memory(resources: Mapping[str, str] | None) -> float:
+    found = _QUANTITY.fullmatch((resources or EMPTY).get("memory", ""))
+    return float(found[1]) * _FACTORS.get(found[2], 1) if found else 0

@@ -1,0 +1,166 @@
+"""How a stored pod differs from what admission would make of it now. No I/O.
+
+A stored pod is not the one that was submitted: the scheduler has set its `nodeName`, and Usher may have
+narrowed its affinity by rules that have since changed. Fed back as it is, it would clash with its own past.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from webhook.placement.decision import Decision, Namespace
+from webhook.placement.draft import Draft, changes
+from webhook.placement.engine import place_pod
+from webhook.policy.compiled import Policy
+from webhook.reports.preview import patched
+from webhook.scheduling import pods
+from webhook.scheduling.names import PREFERRED, RULES_ANNOTATION, Json
+from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.terms import Term
+from webhook.scheduling.tolerations import covers, describe
+
+NODE_CONDITION_TAINTS = "node.kubernetes.io/"  # Kubernetes itself sets these, and adds their tolerations
+
+
+class Drift(NamedTuple):
+    denial: str | None
+    changes: Sequence[str] = ()  # in words that can follow "would"
+    rules: Sequence[str] = ()
+    terms: Sequence[Term] | None = None  # that it would require
+
+
+def rules_of(pod: Json) -> list[str]:
+    """Those that placed it."""
+    written = (pod["metadata"].get("annotations") or EMPTY).get(RULES_ANNOTATION)
+    return written.split(",") if written else []
+
+
+def is_as_admitted(policy: Policy, pod: Json, namespace: Namespace) -> bool:
+    """The quick answer, which holds for nearly every pod."""
+    decision = place_pod(policy, _with_spec(pod, nodeName=_submitted(pod, "nodeName")), namespace)
+    return not decision.denial and not _spec_patch(decision) and {*rules_of(pod)} <= {*decision.applied}
+
+
+def needs_template(pod: Json) -> bool:
+    """Whether the pod alone leaves in doubt what was submitted."""
+    return bool(rules_of(pod)) or not _has_managers(pod)
+
+
+def drift_of(policy: Policy, pod: Json, namespace: Namespace, template: Json | None) -> Drift | None:
+    """`template` is the pod spec in its controller, if that is known."""
+    submitted = _as_submitted(policy, pod, namespace, template)
+    decision = place_pod(policy, submitted, namespace)
+    if decision.denial:
+        return Drift(decision.denial)
+    has, would = _draft(pod["spec"]), _draft(patched(submitted, _spec_patch(decision))["spec"])
+    told = _gains(has, would)
+    # Other webhooks add things too, so a loss counts only beside a sign that the policy has changed.
+    if told or {*rules_of(pod)} - {*decision.applied}:
+        route = decision.route
+        kept = [*would.tolerations, *(route.node.tolerations if route else ())]  # overflow adds them later
+        told += _losses(has, would._replace(tolerations=kept))
+    return Drift(None, told, decision.applied, would.terms) if told else None
+
+
+def gains(spec: Json, patched_spec: Json) -> list[str]:
+    return _gains(_draft(spec), _draft(patched_spec))
+
+
+def _as_submitted(policy: Policy, pod: Json, namespace: Namespace, template: Json | None) -> Json:
+    if template is None:
+        template = {field: _submitted(pod, field) for field in ("nodeName", "affinity", "tolerations")}
+        if not _has_managers(pod) and not pods.node_affinity(pod["spec"]):
+            as_bound = place_pod(policy, pod, namespace)
+            if not as_bound.denial and not as_bound.patch:  # It looks just like a pod that named its node.
+                return pod
+    submitted = _with_spec(pod, nodeName=template.get("nodeName"))
+    if not rules_of(pod):
+        return submitted
+    defaults = [each for each in pod["spec"].get("tolerations") or () if _is_from_kubernetes(each)]
+    own = [each for each in template.get("tolerations") or () if each not in defaults]
+    submitted = _with_spec(submitted, tolerations=own + defaults)
+    if (pods.controller_of(pod["metadata"]) or EMPTY).get("kind") == "DaemonSet":
+        return submitted  # Its controller wrote the affinity.
+    return _with_spec(submitted, affinity=template.get("affinity"))
+
+
+def _submitted(pod: Json, field: str) -> object:
+    """The field if a client wrote it. Neither a binding nor a webhook's patch is in `managedFields`."""
+    if not _has_managers(pod):
+        return None if field == "nodeName" else pod["spec"].get(field)
+    for entry in pod["metadata"]["managedFields"]:
+        owned = (entry.get("fieldsV1") or EMPTY).get("f:spec") or EMPTY
+        if field == "affinity" and "f:nodeAffinity" not in owned.get("f:affinity", ()):
+            continue
+        if f"f:{field}" in owned:
+            return pod["spec"].get(field)
+    return None
+
+
+def _has_managers(pod: Json) -> bool:
+    """Kubernetes records them from 1.18."""
+    return bool(pod["metadata"].get("managedFields"))
+
+
+def _with_spec(pod: Json, **fields: object) -> Json:
+    return {"metadata": pod["metadata"], "spec": pod["spec"] | fields}
+
+
+def _spec_patch(decision: Decision) -> list[Json]:
+    return [each for each in decision.patch if each["path"].startswith("/spec/")]
+
+
+def _draft(spec: Json) -> Draft:
+    preferred = pods.node_affinity(spec).get(PREFERRED) or ()
+    return Draft(spec.get("tolerations") or (), pods.required_terms(spec), preferred)
+
+
+def _gains(has: Draft, would: Draft) -> list[str]:
+    is_met = _implies(has.terms, would.terms)
+    preferred = [*has.preferred, *_missing_preferences(would, has)]
+    tolerations = [each for each in would.tolerations if not _is_covered(each, has.tolerations)]
+    return changes(has, Draft(tolerations, has.terms if is_met else would.terms, preferred))
+
+
+def _losses(has: Draft, would: Draft) -> list[str]:
+    told = [
+        f"no longer tolerate {describe(each)}"
+        for each in has.tolerations
+        if not any(covers(other, each) for other in would.tolerations)
+    ]
+    kept = _requirements(would.terms)
+    if lost := [str(each) for each in _requirements(has.terms) if each not in kept]:
+        told.append(f"no longer require {' and '.join(lost)}")
+    preferences = (Term.parse(each["preference"]) for each in _missing_preferences(has, would))
+    return told + [f"no longer prefer {each}" for each in preferences]
+
+
+def _implies(terms: Sequence[Term] | None, others: Sequence[Term] | None) -> bool:
+    if others is None or terms is None:
+        return others is None
+    return all(not term.possible or any(map(term.contains, others)) for term in terms)
+
+
+def _requirements(terms: Sequence[Term] | None) -> dict[Requirement, None]:
+    return {each: None for term in terms or () for each in term.requirements}
+
+
+def _missing_preferences(wanted: Draft, present: Draft) -> list[Json]:
+    def identity(entry: Json) -> object:
+        return entry["weight"], frozenset(Term.parse(entry["preference"]).requirements)
+
+    known = set(map(identity, present.preferred))
+    return [each for each in wanted.preferred if identity(each) not in known]
+
+
+def _is_covered(toleration: Json, tolerations: Iterable[Json]) -> bool:
+    seconds = toleration.get("tolerationSeconds")
+    return any(
+        covers(each, toleration)
+        and (not _is_from_kubernetes(each) or each.get("tolerationSeconds") == seconds)
+        for each in tolerations
+    )
+
+
+def _is_from_kubernetes(toleration: Json) -> bool:
+    return str(toleration.get("key")).startswith(NODE_CONDITION_TAINTS)
