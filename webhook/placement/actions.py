@@ -125,7 +125,11 @@ def _with_preferred(present: Sequence[Json], wanted: Sequence[Json], pod: Subjec
     """Weights add up, so an entry that came twice would count twice."""
 
     def parsed(entry: Json) -> tuple[Any, Term]:
-        term = Term.parse(entry.get("preference") or {}, pod.budget)
+        raw = entry.get("preference") or {}
+        pod.budget.spend(
+            sum(50 + 15 * len(each.get("values") or ()) for each in raw.get("matchExpressions") or ())
+        )
+        term = Term.parse(raw, pod.budget)
         return entry.get("weight"), _in_namespace(term, pod)
 
     seen = {(weight, frozenset(term.requirements)) for weight, term in map(parsed, present)}
@@ -152,9 +156,13 @@ def _clash(
     wanted = next((each for each in _alternatives(clause, pod) if each.possible), None)
     if wanted is None:
         return f"no node can meet its {clause.action}"
+    # Every rule that is skipped words its conflict anew.
+    pod.budget.spend(4 * wanted.weight)
     if pod.selector and (pair := wanted.clash(pod.selector)):
         return f"{clause.action} requires {pair[0]}, but the pod's nodeSelector requires {pair[1]}"
-    pair = wanted.clash(pod.open_terms(terms or ())[0])
+    first = pod.open_terms(terms or ())[0]
+    pod.budget.spend(4 * first.weight)
+    pair = wanted.clash(first)
     assert pair is not None
     source = "the pod's nodeAffinity"
     if not any(pair[1] in term.requirements for term in pod.original.terms or ()):

@@ -87,7 +87,9 @@ def _one_for_each_check(findings: list[Finding]) -> list[Finding]:
 
 def changes(before: Draft, after: Draft) -> list[str]:
     """In words that can follow "would"."""
-    told = [f"tolerate {describe(each)}" for each in after.tolerations if each not in before.tolerations]
+    kept = set(map(id, before.tolerations))  # spares comparing each with each
+    new = (each for each in after.tolerations if id(each) not in kept and each not in before.tolerations)
+    told = [f"tolerate {describe(each)}" for each in new]
     if after.terms is not before.terms:
         told.append("require " + _added_terms(before.terms or (), after.terms or ()))
     for each in after.preferred[len(before.preferred) :]:

@@ -83,7 +83,10 @@ class _Placement:
             if not self._matches(rule):
                 return
             before = self._draft or self._begin()
-            would = changes(before, apply_rule(rule, self._pod, before, self._applied))
+            after = apply_rule(rule, self._pod, before, self._applied)
+            for term in () if after.terms is before.terms else after.terms or ():
+                self._pod.budget.spend(2 * term.weight)  # for putting it into words
+            would = changes(before, after)
             why = self._why(rule, before) if self._explain else ""
         except (ConflictError, TooComplexError) as error:
             would = [f"{'be skipped' if self._would_skip(rule, error) else 'deny the pod'}: {error}"]

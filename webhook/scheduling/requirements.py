@@ -80,13 +80,19 @@ def first_unmet(selector: Iterable[Requirement], labels: Labels) -> Requirement 
 
 def can_hold_together(requirements: list[Requirement]) -> bool:
     """Whether some value of one key, or its absence, meets all of these requirements on it."""
-    listed = [each.values for each in requirements if each.operator == "In"]
-    if listed:
-        return any(all(each.admits(value) for each in requirements) for value in min(listed, key=len))
     operators = {each.operator for each in requirements}
     if "DoesNotExist" in operators:
         return operators <= {"DoesNotExist", "NotIn"}
     # NotIn cannot empty a range: 7, 07 and 007 are different values and the same number.
     above = max((each.bound or 0 for each in requirements if each.operator == "Gt"), default=-1)
     below = min((each.bound or 0 for each in requirements if each.operator == "Lt"), default=2**63)
-    return below - above > 1
+    if "In" not in operators:
+        return below - above > 1
+    # Whole sets at once: trying each value on each requirement takes seconds for long lists.
+    shortest, *others = sorted((each.values for each in requirements if each.operator == "In"), key=len)
+    left = shortest.intersection(*others).difference(
+        *(each.values for each in requirements if each.operator == "NotIn")
+    )
+    if operators.isdisjoint(("Gt", "Lt")):
+        return bool(left)
+    return any(number is not None and above < number < below for number in map(as_integer, left))

@@ -15,7 +15,7 @@ _Groups = dict[tuple[str, bool], list[Requirement]]
 class Term:
     """A term as written, so that unknown fields survive, beside its parsed requirements."""
 
-    __slots__ = ("_by_key", "possible", "raw", "requirements")
+    __slots__ = ("_by_key", "_weight", "possible", "raw", "requirements")
 
     def __init__(
         self, raw: Json, requirements: dict[Requirement, Json], by_key: _Groups, possible: bool
@@ -24,6 +24,18 @@ class Term:
         self.requirements = requirements
         self._by_key = by_key
         self.possible = possible
+        self._weight = 0
+
+    @property
+    def weight(self) -> int:
+        """The steps that it takes to write the term out once more: one for 8 bytes of JSON."""
+        if not self._weight:
+            sizes = (
+                40 + len(key) + sum(map(len, values)) + 3 * len(values)
+                for key, _, values, _ in self.requirements
+            )
+            self._weight = sum(sizes) // 8
+        return self._weight
 
     @classmethod
     def parse(cls, raw: Json, budget: Budget | None = None) -> "Term":
@@ -140,6 +152,9 @@ def narrow(
             changed = True
             for alternative in alternatives if term_is_open else ():
                 if is_open(product := term.joined(alternative, budget), fixed, budget):
+                    # Products share their lists here, but the patch repeats them.
+                    budget.spend(alternative.weight if len(terms) > 1 else 0)
+                    budget.spend(term.weight if len(alternatives) > 1 else 0)
                     result.append(product)
                     any_open = True
         if len(result) > limit:
