@@ -6,6 +6,7 @@ from typing import NamedTuple
 from webhook.scheduling.text import printable, shortened
 
 _MOST_SHOWN = 100
+MOST_SOUGHT = 1000  # Each takes 2 kB, and a document may have one for every two bytes.
 
 
 class Mistake(NamedTuple):
@@ -26,5 +27,5 @@ class InvalidError(Exception):
         self.mistakes = sorted(dict.fromkeys(mistakes), key=lambda mistake: mistake.line or 0)
         lines = [mistake.at(source) for mistake in self.mistakes[:_MOST_SHOWN]]
         if (more := len(self.mistakes) - _MOST_SHOWN) > 0:
-            lines.append(f"and {more} more")
+            lines.append(f"and {more if len(self.mistakes) < MOST_SOUGHT else 'many'} more")
         super().__init__("\n".join(lines))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import (
@@ -16,10 +17,10 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from webhook.policy.documents import Document, Map, Seq
-from webhook.policy.mistakes import InvalidError, Mistake
+from webhook.policy.mistakes import MOST_SOUGHT, InvalidError, Mistake
 from webhook.scheduling.text import quoted, suggestion
 
 _WANTED = {
@@ -43,6 +44,7 @@ class Scope:
     virtual_nodes: Collection[str] = ()
     node_inits: Collection[str] = ()
     rule_names: set[str] = field(default_factory=set)
+    mistakes: int = 0  # so far
     # The input is kept beside the result, or another object could take its id.
     validated: dict[tuple[type, str | None, int], tuple[object, object]] = field(default_factory=dict)
 
@@ -69,15 +71,53 @@ class Model(BaseModel):
     @classmethod
     def _once(cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
         """What an alias repeats is judged once, so time and memory follow the file and not its expansion."""
-        if not isinstance(value, Map | Seq) or not isinstance(info.context, Scope):
+        if not isinstance(value, dict | list) or not isinstance(info.context, Scope):
             return handler(value)
+        if not isinstance(value, Map | Seq):
+            return _until_enough(value, handler, info.context)
         validated, key = info.context.validated, (cls, info.field_name, id(value))
         if key not in validated:
             validated[key] = (value, _FAILED)
-            validated[key] = (value, handler(value))
+            validated[key] = (value, _until_enough(value, handler, info.context))
         if (result := validated[key][1]) is _FAILED:
             raise PydanticCustomError("reported", "its mistakes are reported at the anchor")
         return result
+
+
+def _until_enough(value: Any, handler: ValidatorFunctionWrapHandler, scope: Scope) -> Any:
+    """Stops looking after MOST_SOUGHT mistakes, even within a long list."""
+    before = scope.mistakes
+    if before > MOST_SOUGHT:
+        raise PydanticCustomError("reported", "enough mistakes are reported")
+    try:
+        return (
+            _in_pieces(value, handler)
+            if isinstance(value, list) and len(value) > MOST_SOUGHT
+            else handler(value)
+        )
+    except ValidationError as error:
+        scope.mistakes = before + error.error_count()
+        raise
+
+
+def _in_pieces(items: list[Any], handler: ValidatorFunctionWrapHandler) -> list[Any]:
+    result: list[Any] = []
+    errors: list[InitErrorDetails] = []
+    for start in range(0, len(items), MOST_SOUGHT):
+        try:
+            result += handler(items[start : start + MOST_SOUGHT])
+        except ValidationError as error:
+            for each in error.errors(include_url=False):
+                if not each["loc"]:  # It is about the list as a whole.
+                    raise
+                kind = PydanticCustomError(each["type"], each["msg"])
+                place = (start + int(each["loc"][0]), *each["loc"][1:])
+                errors.append({"type": kind, "loc": place, "input": each["input"]})
+        if len(errors) > MOST_SOUGHT:
+            break
+    if errors:
+        raise ValidationError.from_exception_data("list", errors)
+    return result
 
 
 M = TypeVar("M", bound=Model)
@@ -94,7 +134,10 @@ def validate(model: type[M], document: Document, source: str, scope: Scope | Non
         result = model.model_validate(document.value, context=scope or Scope())
     except ValidationError as error:
         details = (each for each in error.errors(include_url=False) if each["type"] != "reported")
-        found = [Mistake(*locate(document, each["loc"]), _message(model, each)) for each in details]
+        found = [
+            Mistake(*locate(document, each["loc"]), _message(model, each))
+            for each in islice(details, MOST_SOUGHT)
+        ]
         raise InvalidError(source, [*document.repeated_keys, *found]) from None
     if document.repeated_keys:
         raise InvalidError(source, document.repeated_keys)
