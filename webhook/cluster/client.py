@@ -17,6 +17,7 @@ from webhook.cluster import credentials
 from webhook.cluster.credentials import Credentials
 from webhook.cluster.errors import ApiError, ClusterError, UnreachableError
 from webhook.cluster.kubeconfig import default_files, read_context
+from webhook.cluster.nesting import cut_short
 
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
@@ -156,7 +157,7 @@ class Client:
                     continue
                 *lines, pending = pending.split(b"\n")
                 for line in filter(None, lines):
-                    event = self._parse(line, path)
+                    event = await self._parse(line, path)
                     if event.get("type") == "ERROR":
                         raise _refusal(f"watch {path}", event["object"].get("code", 500), event["object"])
                     yield event
@@ -166,7 +167,7 @@ class Client:
     ) -> Json:
         limits = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_TIMEOUT)
         async with self._exchange(method, path, params, body, limits) as response:
-            return self._parse(await response.read(), path)
+            return await self._parse(await response.read(), path)
 
     @contextlib.asynccontextmanager
     async def _exchange(
@@ -219,9 +220,13 @@ class Client:
                     self._transports.append(fresh.transport())
                 self._credentials = fresh
 
-    def _parse(self, text: bytes | bytearray, path: str) -> Json:
+    async def _parse(self, text: bytes | bytearray, path: str) -> Json:
         with contextlib.suppress(orjson.JSONDecodeError):
-            if isinstance(parsed := orjson.loads(text), dict):
+            try:
+                parsed = orjson.loads(text)
+            except orjson.JSONDecodeError:
+                parsed = orjson.loads(await asyncio.to_thread(cut_short, text))
+            if isinstance(parsed, dict):
                 return parsed
         raise ClusterError(f"the answer of {self.server} for {path} is not a JSON object")
 

@@ -1,0 +1,21 @@
+"""An API server stores JSON 10,000 levels deep and orjson reads 1,024, so one object could spoil a list."""
+
+import re
+
+_DEEPEST = 400
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', re.DOTALL)
+
+
+def cut_short(text: bytes | bytearray) -> bytes:
+    """With null in place of whatever is nested deeper than any real field."""
+    kept, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        if token.lastindex == 1:
+            depth += 1
+            if depth == _DEEPEST:
+                kept.append(text[start : token.start()])
+        elif token.lastindex == 2:
+            if depth == _DEEPEST:
+                start = token.end()
+            depth -= 1
+    return b"null".join([*kept, text[start:]])
