@@ -11,11 +11,12 @@ from webhook.cluster.lease import lead
 from webhook.controllers.leader import Controller, Leader
 from webhook.controllers.nodes import NodeController
 from webhook.controllers.overflow import Overflow
+from webhook.controllers.team_status import TeamStatus
 from webhook.runtime.process import Runtime
 
 log = logging.getLogger(__name__)
 
-_CONTROLLERS: list[Callable[[Leader], Controller]] = [NodeController, Overflow]
+_CONTROLLERS: list[Callable[[Leader], Controller]] = [NodeController, Overflow, TeamStatus]
 
 
 async def control(lease: str, runtime: Runtime) -> None:

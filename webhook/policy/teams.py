@@ -1,8 +1,9 @@
 """PlacementPolicies: the rules that a team writes for its own namespace."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import orjson
 from pydantic import Field
@@ -11,8 +12,8 @@ from webhook.policy import models
 from webhook.policy.compiled import Policy, Rule
 from webhook.policy.compiler import RuleCompiler
 from webhook.policy.documents import Document, Map
-from webhook.policy.mistakes import InvalidError, Mistake
-from webhook.policy.validation import Model, Scope, validate
+from webhook.policy.mistakes import MOST_SOUGHT, InvalidError, Mistake
+from webhook.policy.validation import Model, Scope, locate, validate
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY
 
@@ -24,6 +25,9 @@ NOT_STORED = "~"  # as a time of creation, sorts after every other
 
 _CLUSTER_ONLY = {"route", "excludeNodes", "namespaces", "namespaceSelector"}
 _ENVELOPE = {"apiVersion", "kind", "metadata", "status"}
+_LABEL_MAPS = {"matchLabels", "nodeSelector"}
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_EMPTY_LABEL = 'is empty, and kubectl apply would drop it; give it a value, or write ""'
 
 
 class TeamRule(models.BaseRule):
@@ -68,15 +72,40 @@ def content(obj: Json) -> Json:
     return {key: value for key, value in obj.items() if key not in _ENVELOPE}
 
 
+def as_applied(obj: Json) -> Json:
+    """With the empty keys that `kubectl apply` has dropped: it sends `match: {images: }` as `match: {}`.
+
+    kubectl's annotation still has them. It counts only while it differs from the object in nothing else.
+    """
+    text = ((obj.get("metadata") or EMPTY).get("annotations") or EMPTY).get(_LAST_APPLIED)
+    if not isinstance(text, str) or ":null" not in text:
+        return obj
+    try:
+        applied = orjson.loads(text)
+        is_current = isinstance(applied, dict) and _without_nulls(content(applied)) == content(obj)
+    except (orjson.JSONDecodeError, RecursionError):
+        return obj
+    return obj | content(applied) if is_current else obj
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [*map(_without_nulls, value)] if isinstance(value, list) else value
+
+
 def compile_team_policy(obj: Json, policy: Policy, source: str = "") -> TeamPolicy:
+    obj = as_applied(obj)
     metadata = obj.get("metadata") or EMPTY
     name = metadata.get("name") or metadata.get("generateName") or ""
     created = metadata.get("creationTimestamp") or NOT_STORED
-    size = len(orjson.dumps(content(obj)))
+    size = 0
     try:
+        size = _size(obj, source)
         model = _validate(obj, size, policy, source)
     except InvalidError as error:
-        return TeamPolicy(name, created, (), size, error.with_traceback(None))
+        # A new one, since this one's context holds on to all that pydantic made.
+        return TeamPolicy(name, created, (), size, InvalidError(source, error.mistakes))
     compiler = RuleCompiler()
     matches = [[rule.match] for rule in model.spec.rules]
     rules = [
@@ -86,22 +115,41 @@ def compile_team_policy(obj: Json, policy: Policy, source: str = "") -> TeamPoli
     return TeamPolicy(name, created, rules, size, None)
 
 
-def _validate(obj: Json, size: int, policy: Policy, source: str) -> PlacementPolicy:
+def _size(obj: Json, source: str) -> int:
+    try:
+        size = len(orjson.dumps(content(obj)))
+    except orjson.JSONEncodeError:
+        raise InvalidError(source, [Mistake(None, "spec", "is nested too deeply")]) from None
     if size > MAX_BYTES:
         raise InvalidError(source, [Mistake(None, "spec", _too_much(None, size))])
+    return size
+
+
+def _validate(obj: Json, size: int, policy: Policy, source: str) -> PlacementPolicy:
     written = Map(content(obj))
     written.lines = obj.lines if isinstance(obj, Map) else dict.fromkeys(obj, 0)
+    document = Document(written, 0, [])
     try:
-        model = validate(
-            PlacementPolicy, Document(written, 0, []), source, Scope(node_inits=policy.node_inits)
-        )
+        model = validate(PlacementPolicy, document, source, Scope(node_inits=policy.node_inits))
     except InvalidError as error:
         mistakes = [_reworded(mistake) for mistake in error.mistakes]
     else:
-        if len(model.spec.rules) <= MAX_RULES:
+        empty = islice(_empty_labels(written, ()), MOST_SOUGHT)
+        mistakes = [Mistake(*locate(document, path), _EMPTY_LABEL) for path in empty]
+        if len(model.spec.rules) > MAX_RULES:
+            mistakes.append(Mistake(None, "spec.rules", _too_much(len(model.spec.rules), size)))
+        if not mistakes:
             return model
-        mistakes = [Mistake(None, "spec.rules", _too_much(len(model.spec.rules), size))]
     raise InvalidError(source, mistakes)
+
+
+def _empty_labels(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[str | int, ...]]:
+    """Dropped, such a label would make its rule wider."""
+    for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(each, dict | list):
+            yield from _empty_labels(each, (*path, key))
+        elif each is None and path and path[-1] in _LABEL_MAPS:
+            yield (*path, key)
 
 
 def _reworded(mistake: Mistake) -> Mistake:

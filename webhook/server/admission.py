@@ -14,7 +14,7 @@ from webhook.policy.load import load_policy, mode_override, policy_data
 from webhook.policy.mistakes import InvalidError
 from webhook.runtime.live import LivePolicy, in_background
 from webhook.runtime.namespaces import Namespaces
-from webhook.runtime.teams import Teams
+from webhook.runtime.teams import Teams, objection
 from webhook.scheduling.names import POLICY_KEY, POLICY_LABEL, Json
 from webhook.scheduling.pods import EMPTY, controller_of
 from webhook.scheduling.workloads import TEMPLATE_PATHS, template_of
@@ -79,18 +79,9 @@ class Admission:
 
     async def _team_policy(self, review: Review, policy: Policy) -> Decision:
         decision = Decision()
-        # An invalid object must still be able to lose a finalizer.
-        if review.old is not None and teams.content(review.old) == teams.content(review.object):
-            return decision
-        new = await in_background(teams.compile_team_policy, review.object, policy)
         team = self._teams.by_namespace.get(review.namespace) if self._teams else None
-        others = [
-            each
-            for name, each in (team.policies.items() if team else ())
-            if name != new.name and team and name not in team.result.problems
-        ]
-        if problem := teams.combine([*others, new._replace(created=teams.NOT_STORED)]).problems.get(new.name):
-            decision.deny("the PlacementPolicy is invalid:", *problem.message.splitlines())
+        if problem := await objection(review.object, review.old, policy, team):
+            decision.deny("the PlacementPolicy is invalid:", *problem.splitlines())
         return decision
 
 

@@ -1,0 +1,111 @@
+"""Keeps the Ready condition of every PlacementPolicy."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from webhook.cluster.informer import Informer
+from webhook.controllers.leader import Leader
+from webhook.policy import teams
+from webhook.runtime.teams import Team, Teams
+from webhook.scheduling.names import Json
+from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.text import counted, shortened
+
+log = logging.getLogger(__name__)
+
+_WORKERS = 4
+_LONGEST_MESSAGE = 4000
+
+
+class _Stored(NamedTuple):
+    uid: str
+    generation: int
+    version: str
+    conditions: Sequence[Json]
+
+
+class TeamStatus:
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
+
+    async def run(self) -> None:
+        if judged := self._leader.runtime.teams:
+            await _Term(self._leader, judged).run()
+
+
+class _Term:
+    def __init__(self, leader: Leader, judged: Teams) -> None:
+        self._client, self._live, self._teams = leader.client, leader.runtime.live, judged
+        self._queue = leader.queue("teams", self._reconcile, _WORKERS)
+        # A watch of its own: the one that the webhook shares keeps no status.
+        self._stored = Informer(
+            leader.client, teams.PATH, slim=_slim, on_change=lambda key, _old, _new: self._queue.add(key)
+        )
+
+    async def run(self) -> None:
+        self._teams.listeners.append(self._queue_namespace)
+        self._live.listeners.append(self._queue_all)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._stored.run())
+                group.create_task(self._queue.run())
+        finally:
+            self._teams.listeners.remove(self._queue_namespace)
+            self._live.listeners.remove(self._queue_all)
+
+    def _queue_namespace(self, namespace: str) -> None:
+        team = self._teams.by_namespace.get(namespace)
+        for name in team.policies if team else ():
+            self._queue.add(f"{namespace}/{name}")
+
+    def _queue_all(self) -> None:
+        for key in self._stored.items:
+            self._queue.add(key)
+
+    async def _reconcile(self, key: str) -> None:
+        namespace, _, name = key.partition("/")
+        stored, team = self._stored.items.get(key), self._teams.by_namespace.get(namespace)
+        if stored is None or team is None or name not in team.written or self._live.policy is None:
+            return
+        # Whichever watch is behind will queue the key again.
+        if (team.written[name].uid, team.written[name].generation) != (stored.uid, stored.generation):
+            return
+        ready = _ready(team, name, self._live.policy.mode)
+        conditions = _with_ready(stored.conditions, ready, datetime.now(UTC))
+        if conditions == stored.conditions:
+            return
+        await self._client.patch(
+            f"/apis/{teams.GROUP}/{teams.VERSION}/namespaces/{namespace}/{teams.PLURAL}/{name}/status",
+            {"metadata": {"resourceVersion": stored.version}, "status": {"conditions": conditions}},
+        )
+        log.info("judged a team policy", extra={"key": key, "reason": ready["reason"]})
+
+
+def _slim(obj: Json) -> _Stored:
+    metadata, conditions = obj["metadata"], (obj.get("status") or EMPTY).get("conditions") or ()
+    return _Stored(metadata["uid"], metadata["generation"], metadata["resourceVersion"], conditions)
+
+
+def _ready(team: Team, name: str, mode: str) -> Json:
+    problem = team.result.problems.get(name)
+    accepted = f"{counted(len(team.policies[name].rules), 'rule')} accepted"
+    if mode != "Enforce":  # A team cannot read the cluster's policy to find out.
+        accepted += f"; the cluster's policy has the mode {mode}, so no pod is changed"
+    reason, message = problem or ("Accepted", accepted)
+    return {
+        "type": "Ready",
+        "status": "False" if problem else "True",
+        "reason": reason,
+        "message": shortened(message, _LONGEST_MESSAGE),
+        "observedGeneration": team.written[name].generation,
+    }
+
+
+def _with_ready(conditions: Sequence[Json], ready: Json, now: datetime) -> list[Json]:
+    old = next((each for each in conditions if each.get("type") == "Ready"), EMPTY)
+    since = old.get("lastTransitionTime") if old.get("status") == ready["status"] else None
+    others = [each for each in conditions if each.get("type") != "Ready"]
+    return [ready | {"lastTransitionTime": since or now.strftime("%Y-%m-%dT%H:%M:%SZ")}, *others]
