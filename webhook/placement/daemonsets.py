@@ -75,5 +75,5 @@ def _handled(node: VirtualNode, pod: Subject, name: str, draft: Draft, decision:
             decision.warn("daemonset", f"it must stay off {where}{but}")
         return guard.kept_off(node, pod, draft)
     else:
-        decision.warn("daemonset", f"it will get a pod on {where}; require {node.not_here} in its template")
+        decision.warn("daemonset", f"it can get a pod on {where}; require {node.not_here} in its template")
     return draft

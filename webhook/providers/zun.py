@@ -8,7 +8,12 @@ import re
 from collections.abc import Iterator
 
 from webhook.providers.checks import Finding, Level
-from webhook.providers.zun_containers import container_findings, security_findings
+from webhook.providers.zun_containers import (
+    NO_RESTARTS,
+    container_findings,
+    resource_findings,
+    security_findings,
+)
 from webhook.scheduling.names import HOSTNAME, NODE_LABEL_PREFIX, Json
 from webhook.scheduling.pods import EMPTY, service_account
 from webhook.scheduling.requirements import Requirement
@@ -47,6 +52,13 @@ CHECKS: dict[str, Level] = {
 _MAX_CAPSULE_NAME = 236
 _TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 _TOKEN_SECRET = re.compile(r".+-token-[a-z0-9]{5}")
+_TOKEN_CONFIG_MAPS = ("kube-root-ca.crt", "openshift-service-ca.crt")
+# Older clusters take these profiles as annotations.
+_PROFILE_ANNOTATIONS = (
+    "container.apparmor.security.beta.kubernetes.io/",
+    "container.seccomp.security.alpha.kubernetes.io/",
+    "seccomp.security.alpha.kubernetes.io/pod",
+)
 _NO_HOST = ("host-access", "Zun drops it, so the pod cannot do its job", "run the pod on a real node")
 _NO_DNS = ("dns", "Zun drops it and sets up no cluster DNS", "use names that Neutron resolves")
 # Fields that are lost whenever they are set: check, effect, remedy.
@@ -67,6 +79,7 @@ _DROPPED = {
     "dnsConfig": _NO_DNS,
     "hostAliases": _NO_DNS,
     "hostname": _NO_DNS,
+    "hostnameOverride": _NO_DNS,
     "subdomain": _NO_DNS,
     "activeDeadlineSeconds": ("lifecycle", "Zun never enforces it", "end the pod yourself"),
     "readinessGates": ("other", "the provider overwrites the status, gates too", "do not rely on them"),
@@ -78,22 +91,23 @@ def findings(metadata: Json, spec: Json, namespace: str) -> list[Finding]:
     """Every check but `node-labels`, which judges the patched affinity."""
     found: list[Finding] = []
     for field, value in spec.items():
-        if field in _DROPPED and value:
+        if value and field in _DROPPED:
             check, effect, remedy = _DROPPED[field]
             found.append(Finding(check, f"spec.{field}", effect, remedy))
     found += _pod_findings(metadata, spec, namespace)
     if security := spec.get("securityContext"):
         found += security_findings(security, "spec.securityContext")
+    if resources := spec.get("resources"):
+        found += resource_findings(resources, "spec", is_sent=False)
     container_findings(spec, found)
     if volumes := spec.get("volumes"):
-        found += _volume_findings(volumes, spec.get("containers") or [])
+        found += _volume_findings(volumes, spec)
     return found
 
 
 def _pod_findings(metadata: Json, spec: Json, namespace: str) -> Iterator[Finding]:
     if spec.get("restartPolicy") in ("Never", "OnFailure"):
-        effect = "Zun ignores it, so work repeats or never ends"
-        yield Finding("restart-policy", "spec.restartPolicy", effect, "run Jobs on real nodes")
+        yield Finding("restart-policy", "spec.restartPolicy", *NO_RESTARTS)
     if spec.get("hostUsers") is False:
         yield Finding("security-context", "spec.hostUsers", "Zun ignores it and makes no user namespace")
     if len(namespace) + 1 + len(metadata.get("name") or "") > _MAX_CAPSULE_NAME:
@@ -104,22 +118,21 @@ def _pod_findings(metadata: Json, spec: Json, namespace: str) -> Iterator[Findin
     if spec.get("terminationGracePeriodSeconds") not in (None, 30):
         field = "spec.terminationGracePeriodSeconds"
         yield Finding("lifecycle", field, "Zun ignores it", "do not rely on it")
-    if service_account(spec) != "default":
+    if service_account(spec) != "default" and spec.get("automountServiceAccountToken") is not False:
         effect = "Zun mounts no token"
         yield Finding("service-account", "spec.serviceAccountName", effect, "pass credentials in env")
     for key, value in (metadata.get("annotations") or EMPTY).items():
-        # Before 1.30 these profiles were annotations.
-        if ".security." in key and ("apparmor." in key or "seccomp." in key) and value != "unconfined":
+        if key.startswith(_PROFILE_ANNOTATIONS) and value and value != "unconfined":
             yield Finding("security-context", f"metadata.annotations[{key}]", "Zun applies no profile")
 
 
-def _volume_findings(volumes: list[Json], containers: list[Json]) -> Iterator[Finding]:
+def _volume_findings(volumes: list[Json], spec: Json) -> Iterator[Finding]:
     by_name = {volume.get("name"): volume for volume in volumes}
     users: dict[str, set[int]] = {}
-    for index, container in enumerate(containers):
+    for index, container in enumerate(spec.get("containers") or ()):
         for mount in container.get("volumeMounts") or ():
             name = mount.get("name")
-            if mount.get("mountPath") != _TOKEN_PATH or not _is_token(by_name.get(name, EMPTY)):
+            if mount.get("mountPath") != _TOKEN_PATH or not _is_token(by_name.get(name, EMPTY), spec):
                 users.setdefault(name, set()).add(index)
     for name, mounted_by in users.items():
         field = f"spec.volumes[{name}]"
@@ -135,14 +148,21 @@ def _volume_findings(volumes: list[Json], containers: list[Json]) -> Iterator[Fi
             yield Finding("empty-dir", field, "Zun drops it", "make sure that the image has the path")
 
 
-def _is_token(volume: Json) -> bool:
+def _is_token(volume: Json, spec: Json) -> bool:
     """The automatic service-account token: a Secret in old clusters, projected in new ones."""
     if secret := volume.get("secret"):
-        return _TOKEN_SECRET.fullmatch(secret.get("secretName") or "") is not None
-    sources = (volume.get("projected") or EMPTY).get("sources") or ()
-    return (volume.get("name") or "").startswith("kube-api-access-") and any(
-        "serviceAccountToken" in source for source in sources
-    )
+        name = secret.get("secretName") or ""
+        # A generated name keeps 58 characters of its prefix, so a long account's loses "-token-".
+        return bool(_TOKEN_SECRET.fullmatch(name)) or name[:-5] == f"{service_account(spec)}-token-"[:58]
+    has_token = False
+    for source in (volume.get("projected") or EMPTY).get("sources") or ():
+        if source.get("serviceAccountToken") is not None:
+            has_token = True
+        elif not source.get("downwardAPI") and (
+            (source.get("configMap") or EMPTY).get("name") not in _TOKEN_CONFIG_MAPS
+        ):
+            return False
+    return has_token and (volume.get("name") or "").startswith("kube-api-access-")
 
 
 def lacks_label(requirement: Requirement, label: Requirement) -> bool:

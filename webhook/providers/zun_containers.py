@@ -10,7 +10,8 @@ from webhook.scheduling.pods import EMPTY
 # Zun's schema looks for two adjacent name characters anywhere in the image.
 _IMAGE_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]")
 # `$$` escapes a reference. The name's length is bounded to keep the scan linear.
-_VARIABLE = re.compile(r"\$\$|\$\(([^)]{1,253})\)")
+_VARIABLE = re.compile(r"\$\$|\$\(([^)\n]{1,253})\)")
+_ZERO = re.compile(r"[0.]+[a-zA-Z]*")
 _NO_PROBES = ("probes", "Zun runs no probes", "expect traffic as soon as the container starts")
 _NO_TERMINAL = ("other", "Zun drops it, so a shell exits at once", "give a lasting command")
 _DROPPED = {
@@ -23,6 +24,7 @@ _DROPPED = {
     "stdin": _NO_TERMINAL,
     "tty": _NO_TERMINAL,
 }
+NO_RESTARTS = ("Zun ignores it, so work repeats or never ends", "run Jobs on real nodes")
 _ANONYMOUS = "Zun ignores it and runs the image as it is"
 _WAIVE = "remove it, or set the check to Warn"
 _REAL_NODE = "run the pod on a real node"
@@ -32,12 +34,14 @@ def container_findings(spec: Json, found: list[Finding]) -> None:
     for index, container in enumerate(spec.get("containers") or ()):
         path = f"spec.containers[{index}]"
         for field, value in container.items():
-            if field in _DROPPED and value:
+            if value and field in _DROPPED:
                 check, effect, remedy = _DROPPED[field]
                 found.append(Finding(check, f"{path}.{field}", effect, remedy))
         found += _image_findings(container, path)
+        if container.get("restartPolicy") in ("Never", "OnFailure"):
+            found.append(Finding("restart-policy", f"{path}.restartPolicy", *NO_RESTARTS))
         if resources := container.get("resources"):
-            found += _resource_findings(resources, path, is_sent=True)
+            found += resource_findings(resources, path, is_sent=True)
         if security := container.get("securityContext"):
             found += security_findings(security, f"{path}.securityContext")
         for port in container.get("ports") or ():
@@ -50,7 +54,7 @@ def container_findings(spec: Json, found: list[Finding]) -> None:
     for index, container in enumerate(spec.get("initContainers") or ()):
         path = f"spec.initContainers[{index}]"
         found += (each for each in _env_findings(container, path) if each.check == "status-env")
-        found += _resource_findings(container.get("resources") or EMPTY, path, is_sent=False)
+        found += resource_findings(container.get("resources") or EMPTY, path, is_sent=False)
 
 
 def _image_findings(container: Json, path: str) -> Iterator[Finding]:
@@ -65,7 +69,7 @@ def _image_findings(container: Json, path: str) -> Iterator[Finding]:
         yield Finding("image", f"{path}.imagePullPolicy", "Zun pulls anyway", "push the image to a registry")
 
 
-def _resource_findings(resources: Json, path: str, is_sent: bool) -> Iterator[Finding]:
+def resource_findings(resources: Json, path: str, is_sent: bool) -> Iterator[Finding]:
     requests, limits = resources.get("requests") or EMPTY, resources.get("limits") or EMPTY
     if limits and is_sent:
         effect = "any limit crashes the Zun provider"
@@ -74,9 +78,10 @@ def _resource_findings(resources: Json, path: str, is_sent: bool) -> Iterator[Fi
         yield Finding("requests", f"{path}.resources.requests", "Zun reserves nothing", "do not rely on them")
     # A limit without a request becomes one.
     for name, quantity in (limits | requests).items():
-        if name not in ("cpu", "memory") and str(quantity) != "0":
+        if name not in ("cpu", "memory") and not _ZERO.fullmatch(str(quantity)):
             effect = "the Zun node has none, so the pod stays Pending"
-            yield Finding("extended-resources", f"{path}.resources.requests[{name}]", effect)
+            kind = "requests" if name in requests else "limits"
+            yield Finding("extended-resources", f"{path}.resources.{kind}[{name}]", effect)
 
 
 def _env_findings(container: Json, path: str) -> Iterator[Finding]:

@@ -41,6 +41,7 @@ _CONTAINER = {
     "volumeMounts": [{"name": str, "mountPath": str}],
     "securityContext": _SECURITY,
 }
+_PROJECTED = {"sources": [{"configMap": {"name": str}}]}
 _POD = {
     "metadata": _METADATA,
     "spec": {
@@ -54,7 +55,7 @@ _POD = {
         "initContainers": [_CONTAINER],
         "securityContext": _SECURITY,
         "resources": {"requests": {}, "limits": {}},
-        "volumes": [{"name": str, "secret": {"secretName": str}, "projected": {"sources": [{}]}}],
+        "volumes": [{"name": str, "secret": {"secretName": str}, "projected": _PROJECTED}],
         "tolerations": [{**_TAINT, "operator": str, "tolerationSeconds": int}],
         "affinity": {
             "nodeAffinity": {

@@ -52,7 +52,8 @@ def future_pod(kind: str, workload: Json) -> Json:
     metadata["ownerReferences"] = [{"kind": owner, "name": name, "controller": True}]
     spec = template.get("spec") or EMPTY
     if kind == "StatefulSet":
-        spec = spec | {"volumes": [*_claims(workload), *(spec.get("volumes") or ())]}
+        volumes = [*_claims(workload), *(spec.get("volumes") or ())]
+        spec = spec | {"volumes": volumes, "hostname": metadata["name"]}
     return {"metadata": metadata, "spec": spec}
 
 

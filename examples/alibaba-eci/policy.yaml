@@ -1,0 +1,18 @@
+# Pods labelled pod-usher.io/target=eci run on Alibaba Cloud's Elastic Container Instance.
+# The label and the taint come from the provider's source: compare them with your node's.
+apiVersion: pod-usher.io/v1
+kind: Policy
+
+virtualNodes:
+  eci:
+    provider: Generic
+    nodeLabel: {key: type, value: virtual-kubelet}
+    taints:
+      - {key: virtual-kubelet.io/provider, value: alibabacloud, effect: NoSchedule}
+    daemonSets: Patch
+
+rules:
+  - name: to-eci
+    match:
+      podSelector: {matchLabels: {pod-usher.io/target: eci}}
+    route: {to: eci}

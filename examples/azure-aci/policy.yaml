@@ -1,0 +1,18 @@
+# Pods labelled pod-usher.io/target=aci run on Azure Container Instances.
+# The label and the taint come from the provider's source: compare them with your node's.
+apiVersion: pod-usher.io/v1
+kind: Policy
+
+virtualNodes:
+  aci:
+    provider: Generic
+    nodeLabel: {key: type, value: virtual-kubelet}
+    taints:
+      - {key: virtual-kubelet.io/provider, value: azure, effect: NoSchedule}
+    daemonSets: Patch
+
+rules:
+  - name: to-aci
+    match:
+      podSelector: {matchLabels: {pod-usher.io/target: aci}}
+    route: {to: aci}

@@ -1,0 +1,18 @@
+# Pods labelled pod-usher.io/target=liqo run on a cluster peered by Liqo.
+# The label and the taint come from the provider's source: compare them with your node's.
+apiVersion: pod-usher.io/v1
+kind: Policy
+
+virtualNodes:
+  liqo:
+    provider: Generic
+    nodeLabel: {key: liqo.io/type, value: virtual-node}
+    taints:
+      - {key: virtual-node.liqo.io/not-allowed, value: "true", effect: NoExecute}
+    daemonSets: Patch
+
+rules:
+  - name: to-liqo
+    match:
+      podSelector: {matchLabels: {pod-usher.io/target: liqo}}
+    route: {to: liqo}

@@ -1,0 +1,143 @@
+"""The decision to overflow, without a cluster."""
+
+from datetime import datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.engine import admit, policy, rule
+from tests.support.objects import ZUN_TAINT, affinity, container, expression, node, pod, term, zun_node
+from webhook.placement import overflow
+from webhook.placement.decision import Namespace
+
+SINCE = "2026-01-01T00:00:00Z"
+BURST = rule("burst", route={"to": "zun", "when": "Overflow"})
+ZUN = {"zun": {}}
+LIMITED = [container(resources={"limits": {"cpu": "1"}})]
+
+
+def stuck(reason="Unschedulable", status=None, metadata=None, **fields):
+    obj = pod(**fields)
+    obj["metadata"] |= {
+        "resourceVersion": "7",
+        "creationTimestamp": "2025-01-01T00:00:00Z",
+        **(metadata or {}),
+    }
+    condition = {"type": "PodScheduled", "status": "False", "reason": reason, "lastTransitionTime": SINCE}
+    return obj | {"status": {"phase": "Pending", "conditions": [condition], **(status or {})}}
+
+
+def judge(obj, *rules, nodes=None, **top):
+    compiled = policy(*(rules or [BURST]), **{"virtualNodes": ZUN, **top})
+    live = map(overflow.live_node, [node("real"), zun_node()] if nodes is None else nodes)
+    return overflow.judge(compiled, obj, Namespace("default", {}), [*live])
+
+
+def test_admission_adds_no_toleration_so_real_nodes_fill_first():
+    decision, admitted = admit(policy(BURST, virtualNodes=ZUN), pod(containers=LIMITED))
+    assert admitted["spec"] == pod(containers=LIMITED)["spec"]
+    assert (decision.denial, decision.warnings) == (None, [])
+
+
+def test_the_wait_runs_from_the_schedulers_first_failure_and_is_never_cut_short():
+    verdict = judge(stuck())
+    assert (verdict.obstacle, verdict.is_audit) == (None, False)
+    assert verdict.due == datetime.fromisoformat(SINCE).timestamp() + 31
+
+
+@pytest.mark.parametrize(
+    "obj",
+    [
+        stuck("SchedulingGated"),
+        stuck(status={"conditions": None}),
+        stuck(status={"phase": "Failed"}),
+        stuck(status={"nominatedNodeName": "real"}),
+        stuck(metadata={"deletionTimestamp": SINCE}),
+        stuck(nodeName="real"),
+        stuck(owner="DaemonSet"),
+        stuck(tolerations=[{"operator": "Exists"}]),
+    ],
+)
+def test_pods_that_overflow_leaves_alone(obj):
+    assert judge(obj) is None
+
+
+def test_the_route_is_the_one_that_admission_would_choose():
+    assert judge(stuck(), BURST | {"except": {"ownerKinds": ["None"]}}) is None
+    assert judge(stuck(), rule("always", route={"to": "zun"}), BURST) is None
+    skipped = rule("always", route={"to": "zun"}, onConflict="Skip")
+    assert "[limits]" in judge(stuck(containers=LIMITED), skipped, BURST).obstacle
+
+
+def test_audit_only_reports_and_shadows_nothing_and_disabled_does_nothing():
+    audited = BURST | {"name": "trial", "mode": "Audit"}
+    assert judge(stuck(), mode="Audit").is_audit
+    assert judge(stuck(), audited).is_audit
+    assert not judge(stuck(), audited, BURST).is_audit
+    assert judge(stuck(), mode="Disabled") is None
+    assert judge(stuck(), BURST | {"mode": "Disabled"}) is None
+
+
+def zun_with(**parts):
+    return [{key: value | parts[key] if key in parts else value for key, value in zun_node().items()}]
+
+
+@pytest.mark.parametrize(
+    ("obj", "nodes", "why"),
+    [
+        (stuck(containers=LIMITED), None, "[limits]"),
+        (stuck(nodeSelector={"pool": "a"}), None, "nodeSelector: pool In [a]"),
+        (stuck(affinity=affinity(term(expression("type", "DoesNotExist")))), None, "type DoesNotExist"),
+        (stuck(affinity=affinity({})), None, "admits no node"),
+        (stuck(), [node("real")], "no node has the label"),
+        (stuck(), zun_with(spec={"unschedulable": True}), "cordoned"),
+        (stuck(), zun_with(status={"conditions": [{"type": "Ready", "status": "Unknown"}]}), "not Ready"),
+        (stuck(), zun_with(spec={"taints": [ZUN_TAINT | {"value": "zun"}]}), "provider=zun:NoSchedule"),
+    ],
+)
+def test_a_pod_that_cannot_overflow_is_told_why(obj, nodes, why):
+    assert why in judge(obj, nodes=nodes).obstacle
+
+
+def test_one_fitting_node_is_enough():
+    second = node("zun-2", {"type": "virtual-kubelet", "pool": "a"}, [ZUN_TAINT])
+    assert judge(stuck(nodeSelector={"pool": "a"}), nodes=[zun_node(), second]).obstacle is None
+
+
+def test_the_tolerations_must_not_open_another_virtual_node_that_the_pod_would_crash():
+    taint = {"key": ZUN_TAINT["key"], "effect": "NoSchedule"}
+    other = {"provider": "Generic", "nodeLabel": {"key": "cloud", "value": "x"}, "taints": [taint]}
+    burst = rule(route={"to": "other", "when": "Overflow"})
+    options = {"virtualNodes": ZUN | {"other": other}, "nodes": [node("x", {"cloud": "x"}, [taint])]}
+    assert judge(stuck(), burst, **options).obstacle is None
+    assert '"zun" cannot run this pod' in judge(stuck(containers=LIMITED), burst, **options).obstacle
+
+
+@pytest.mark.parametrize(
+    ("own", "cost"),
+    [(None, "-1000"), ("50", "-950"), ("-5000", "-6000"), ("-2147483648", "-2147483648"), ("low", "-1000")],
+)
+def test_the_patch_keeps_the_pods_tolerations_and_lowers_its_deletion_cost(own, cost):
+    mine = {"key": "mine", "operator": "Exists"}
+    obj = stuck(tolerations=[mine], annotations=own and {overflow.DELETION_COST: own})
+    assert overflow.grant_patch(obj, policy(virtualNodes=ZUN).virtual_nodes["zun"]) == {
+        "metadata": {
+            "resourceVersion": "7",
+            "labels": {"pod-usher.io/overflow": "zun"},
+            "annotations": {"controller.kubernetes.io/pod-deletion-cost": cost},
+        },
+        "spec": {"tolerations": [mine, ZUN_TAINT | {"operator": "Equal"}]},
+    }
+
+
+KEYS = st.sampled_from("abcdefgh")
+
+
+@given(st.integers(-2, 9), st.dictionaries(KEYS, st.sampled_from("123")), st.sets(KEYS))
+def test_a_plan_fills_the_room_with_the_oldest_and_leaves_no_other_claim(room, ages, claims):
+    release, grant, claim = overflow.plan(room, ages, claims)
+    winners = {*grant, *claim}
+    assert len(grant) + len(claim) == min(max(room, 0), len(ages))
+    assert set(grant) == claims - set(release)
+    assert all(ages[winner] <= ages[loser] for winner in winners for loser in ages.keys() - winners)
