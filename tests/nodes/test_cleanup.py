@@ -4,6 +4,7 @@ import pytest
 
 from tests.cluster.harness import grant
 from tests.nodes.kubelet import PREFIX, booted_node, gated_pod, init_entry, startup_taint, taints_of
+from tests.support.helm import render
 from tests.support.objects import affinity, expression, pod, term
 from tests.support.usher import run_usher
 from webhook.cluster.client import connect
@@ -81,6 +82,23 @@ def test_it_lists_the_pods_that_it_would_strand_and_then_needs_force(cluster, no
     assert forced.returncode == 0
     assert json.loads(forced.stdout) == {"applied": True, "nodes": [MARKS], "strandedPods": stranded}
     assert taints_of(cluster.api.get("nodes", "marked")) == [FOREIGN]
+
+
+def test_while_usher_is_installed_it_says_so_and_knows_the_taints_of_its_policy(cluster):
+    rendered = render(
+        {"nodeInit": {"disk": {"script": "true", "startupTaint": startup_taint("disk")["key"]}}}
+    )
+    cluster.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "pod-usher"}})
+    for name in ("ConfigMap/pod-usher-policy", "Deployment/pod-usher-webhook"):
+        cluster.api.create(rendered[name], "pod-usher")
+    registration = rendered["MutatingWebhookConfiguration/pod-usher"]
+    for entry in registration["webhooks"]:
+        entry["rules"] = []  # Nothing answers it.
+    cluster.api.create(registration)
+    result = cleanup(cluster, "--dry-run", "-o", "json")
+    cluster.api.delete("mutatingwebhookconfigurations")
+    assert "still installed" in result.stderr
+    assert [node["taints"] for node in json.loads(result.stdout)["nodes"]] == [MARKS["taints"]] * 2
 
 
 def test_a_missing_permission_is_named(cluster, nodes):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from tests.cluster.harness import grant
+from tests.cluster.harness import grant, running, until
 from tests.nodes.kubelet import (
     PREFIX,
     Kubelets,
@@ -28,6 +28,8 @@ from tests.support.helm import CHART, render
 from tests.support.objects import ZUN_TAINT, affinity, expression, pod, term, zun_node
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
+from webhook.cluster.client import connect
+from webhook.controllers import node_inits
 
 FOREIGN = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
 
@@ -256,6 +258,21 @@ def test_an_init_that_leaves_the_policy_frees_its_pods_and_then_leaves_no_mark(s
         scene.api.patch("pods", "web/status", {"status": {"phase": "Succeeded"}}, scene.namespace)
         eventually(lambda: scene.labels("n") == scene.labels("new") == set())
         assert (scene.record("n", "init.disk"), scene.taints("n")) == ({}, [])
+
+
+async def test_all_pods_are_watched_only_while_one_may_require_such_an_init(scene, plane, monkeypatch):
+    monkeypatch.setattr(node_inits, "_LINGER", 0.01)
+    scene.add(gated_pod("web", "disk", "typo"))
+    async with await connect(str(plane.kubeconfig)) as client:
+        retired = node_inits.RetiredInits(client, lambda: None)
+        async with running(retired.run()):
+            retired.add({"disk", "cni"})
+            await until(lambda: retired.required == {"disk": True, "cni": False})
+            scene.api.delete("pods", "web", scene.namespace)
+            await until(lambda: retired.required == {})
+            scene.add(gated_pod("late", "cni"))
+            retired.add({"disk", "cni"})
+            await until(lambda: retired.required == {"disk": False, "cni": True})
 
 
 def test_the_taints_and_labels_of_someone_who_writes_at_the_same_time_survive(scene, plane):

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Set
 from typing import Any
 
+from webhook.cluster.backoff import wait
 from webhook.cluster.client import Client, Json, named
 from webhook.cluster.informer import Informer
 from webhook.nodes.daemons import UNFINISHED_PODS, Daemons, DaemonSet, InitPod, required_inits
@@ -137,9 +138,7 @@ class RetiredInits:
                     self.required = required
                     log.info("inits have left the policy", extra={"requiredByPods": required})
                     self._on_change()
-                try:
-                    await asyncio.wait_for(self._changed.wait(), None if pods.items else _LINGER)
-                except TimeoutError:
+                if not await wait(self._changed, None if pods.items else _LINGER):
                     self.discard(names)
 
     def _count(self, _key: str, old: frozenset[str] | None, new: frozenset[str] | None) -> None:
