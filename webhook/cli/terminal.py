@@ -1,20 +1,17 @@
 """Results go to stdout and messages to stderr. Users' text is never markup, and never a control code."""
 
 import os
-import re
 import sys
 from typing import NoReturn
 
 import click
 import orjson
 
+from webhook.reports.escapes import escaped
 from webhook.scheduling.text import printable
 
 FINDING = 1
 UNUSABLE = 2
-
-# JSON may hold these bare, but a terminal obeys them: DEL, the C1 controls, and changes of direction.
-_OBEYED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class UnreadableError(click.ClickException):
@@ -41,7 +38,7 @@ def show(*pieces: str) -> None:
 
 def show_json(value: object, indent: bool = True) -> None:
     text = orjson.dumps(value, option=orjson.OPT_INDENT_2 if indent else None).decode()
-    click.echo(_OBEYED.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
+    click.echo(escaped(text))
 
 
 def say(text: str, colour: str | None = None) -> None:

@@ -19,7 +19,7 @@ from webhook.reports.cases import CaseFile, Result
 from webhook.scheduling.names import Json
 from webhook.scheduling.text import counted
 
-_TEST_FILE = re.compile(r"[^.].*\.test\.(ya?ml|json)", re.IGNORECASE)
+_TEST_FILE = re.compile(r"[^.].*\.test\.(ya?ml|json)", re.IGNORECASE | re.DOTALL)
 
 
 class _Suite(NamedTuple):

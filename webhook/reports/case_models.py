@@ -1,15 +1,26 @@
 """A test file as it is written. Its JSON Schema and its reference are generated from this."""
 
+from collections.abc import Sized
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from webhook.policy import values
 from webhook.policy.validation import Model
 from webhook.policy.values import any_case
 from webhook.scheduling.names import Json
 
-Text = Annotated[str, Field(min_length=1)]
+
+def _not_empty(message: str) -> AfterValidator:
+    def check(value: Sized) -> Sized:
+        if not len(value):
+            raise ValueError(message)
+        return value
+
+    return AfterValidator(check)
+
+
+Text = Annotated[str, _not_empty("is empty")]
 
 
 def _path_or_object(value: Any) -> Any:
@@ -65,4 +76,6 @@ class PolicyTest(Model):
     context: list[Source] = Field(
         [], description="Nodes, Namespaces and PlacementPolicies: paths, or the objects themselves."
     )
-    cases: list[Case] = Field(min_length=1, description="A test file needs at least one case.")
+    cases: Annotated[list[Case], _not_empty("a test file needs at least one case")] = Field(
+        description="A test file needs at least one case.", json_schema_extra={"minItems": 1}
+    )

@@ -11,6 +11,7 @@ import yaml
 from webhook.policy import teams
 from webhook.policy.documents import MAX_DEPTH, Map, Plain, Seq, decode, parse
 from webhook.policy.mistakes import InvalidError, Mistake
+from webhook.reports.escapes import OBEYED, escaped
 from webhook.scheduling.names import Json
 from webhook.scheduling.shape import OTHER, SHAPES, Shape, wrong_type
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind, template_of
@@ -136,7 +137,8 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 
     def represent_text(self, text: str) -> yaml.Node:
         # PyYAML would leave `y` and `1e3` bare, and kubectl reads those as a boolean and a number.
-        style = "|" if "\n" in text else '"' if not isinstance(_meaning(text), str) else None
+        needs_quotes = not isinstance(_meaning(text), str) or OBEYED.search(text)
+        style = '"' if needs_quotes else "|" if "\n" in text else None
         node: yaml.Node = self.represent_scalar("tag:yaml.org,2002:str", text, style)
         return node
 
@@ -145,4 +147,4 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def to_yaml(obj: Json) -> str:
-    return str(yaml.dump(obj, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30))
+    return escaped(yaml.dump(obj, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30))

@@ -1,0 +1,264 @@
+"""`explain` against a real API server, a real scheduler and a real webhook."""
+
+import json
+import random
+
+import pytest
+
+from tests.commands.running import team_policy, usher, write
+from tests.support.api import RefusedError
+from tests.support.engine import rule
+from tests.support.helm import NAMESPACE, render
+from tests.support.objects import ZUN_TAINT, affinity, expression, node, pod, term, workload, zun_node
+from tests.support.registration import registered
+from tests.support.usher import Usher
+from tests.support.waiting import eventually, free_port
+
+VALUES = {"pool": ["a", "b", "default"], "cores": ["2", "08", "16"], "disk": ["ssd", ""]}
+TAINTS = [
+    {"key": "pool", "value": "a", "effect": "NoSchedule"},
+    {"key": "pool", "value": "b", "effect": "NoExecute"},
+    {"key": "soft", "effect": "PreferNoSchedule"},
+    {"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"},
+    ZUN_TAINT,
+]
+ACTIONS = {
+    "pool": {"nodeSelector": {"pool": "a"}, "tolerations": [TAINTS[0]]},
+    "own": {"nodeSelector": {"pool": "$(namespace)"}, "onConflict": "Skip"},
+    "hosts": {"excludeHosts": [f"node-{i}" for i in range(0, 200, 3)]},
+    "big": {
+        "nodeAffinity": {
+            "required": [term(expression("cores", "Gt", "4")), term(expression("disk", "Exists"))]
+        }
+    },
+    "trial": {"nodeSelector": {"pool": "none"}, "mode": "Audit"},
+    "zun": {"route": {"to": "zun"}},
+}
+POLICY = {
+    "virtualNodes": {"zun": {}},
+    "rules": [
+        rule(name, {"podSelector": {"matchLabels": {name: "yes"}}}, **each) for name, each in ACTIONS.items()
+    ],
+}
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    return write(str(tmp_path_factory.mktemp("policy") / "policy.yaml"), POLICY)
+
+
+@pytest.fixture(scope="module")
+def api(cluster, policy):
+    """With the webhook in the path, and with the chart's Deployment and ConfigMap to be found."""
+    cluster.start_scheduler()
+    cluster.start_controller_manager("daemonset")
+    cluster.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    for name, each in render({"policy": POLICY, "teamPolicies": {"enabled": True}}).items():
+        if name.startswith(("Deployment/", "ConfigMap/", "CustomResourceDefinition/")):
+            cluster.api.create(each, None if name.startswith("Custom") else NAMESPACE)
+    with Usher("serve", "-p", policy) as server, registered(cluster, server):
+        for each in cluster.api.list("mutatingwebhookconfigurations"):
+            annotations = {"meta.helm.sh/release-namespace": NAMESPACE}
+            cluster.api.patch(
+                "mutatingwebhookconfigurations",
+                each["metadata"]["name"],
+                {"metadata": {"annotations": annotations}},
+            )
+        yield cluster.api
+
+
+def some(dice, choices, most):
+    return dice.sample(list(choices), dice.randint(0, most))
+
+
+def random_node(dice, name):
+    labels = {key: dice.choice(values) for key, values in VALUES.items() if dice.random() < 0.8}
+    taints = some(dice, TAINTS[:4], 1)
+    if dice.random() < 0.2:
+        labels, taints = labels | {"type": "virtual-kubelet"}, [ZUN_TAINT]
+    made = node(name, labels, taints)
+    made["spec"]["unschedulable"] = dice.random() < 0.08
+    return made
+
+
+def random_term(dice, names):
+    def requirement(key):
+        operator = dice.choice(
+            ["In", "NotIn", "NotIn", "Exists", "DoesNotExist", *["Gt", "Lt"] * (key == "cores")]
+        )
+        count = {"In": 2, "NotIn": 1, "Gt": 1, "Lt": 1}.get(operator, 0)
+        return expression(key, operator, *dice.sample(VALUES[key], count))
+
+    fields = [expression("metadata.name", dice.choice(["In", "NotIn"]), dice.choice(names))]
+    return term(*map(requirement, some(dice, VALUES, 2))) | {"matchFields": fields * (dice.random() < 0.2)}
+
+
+def random_spec(dice, names):
+    loose = [{"operator": "Exists"}, {"key": "pool", "operator": "Exists"}, {"key": "pool", "value": "b"}]
+    cordon = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
+    spec = {"tolerations": some(dice, [*TAINTS, *loose, cordon], 3), "hostPID": dice.random() < 0.2}
+    spec["nodeSelector"] = {key: dice.choice(VALUES[key]) for key in VALUES if dice.random() < 0.08}
+    if dice.random() < 0.6:
+        spec["affinity"] = affinity(*(random_term(dice, names) for _ in range(dice.randint(1, 3))))
+    return spec
+
+
+def verdict_of_the_scheduler(stored):
+    conditions = stored["status"].get("conditions", [])
+    return stored["spec"].get("nodeName") or next((each["reason"] for each in conditions), None)
+
+
+def test_it_agrees_with_the_scheduler_on_400_pods_and_200_nodes(api, policy):
+    """Each pod may use one node only, so that every answer is about one pod and one node."""
+    dice = random.Random(6)
+    nodes = [random_node(dice, f"node-{i}") for i in range(200)]
+    pods, denied = [], set()
+    for each in nodes:
+        api.create(each)
+    for i in range(400):
+        name = f"node-{i % 200}"
+        labels = {key: "yes" for key in ACTIONS if dice.random() < 0.15}
+        pods.append(pod(f"pod-{i}", labels, **random_spec(dice, [name, "other"])))
+        pods[-1]["spec"]["nodeSelector"]["slot"] = nodes[i % 200]["metadata"]["labels"]["slot"] = name
+    for each in nodes:
+        api.patch("nodes", each["metadata"]["name"], {"metadata": {"labels": each["metadata"]["labels"]}})
+    # Nodes and pods reach the scheduler by separate watches; this one is bound only after the last change.
+    api.create(
+        pod("last", nodeSelector={"slot": "node-199"}, tolerations=[{"operator": "Exists"}]), "default"
+    )
+    eventually(lambda: api.get("pods", "last", "default")["spec"].get("nodeName"))
+    for each in pods:
+        try:
+            api.create(each, "default")
+        except RefusedError as error:
+            if "denied the request" not in str(error):
+                raise
+            denied.add(each["metadata"]["name"])
+
+    def verdicts():
+        found = {
+            each["metadata"]["name"]: verdict_of_the_scheduler(each) for each in api.list("pods", "default")
+        }
+        return all(found.values()) and found
+
+    real = eventually(verdicts, 180, 0.5) | dict.fromkeys(denied, "Denied")
+    del real["last"]
+    output = usher("explain", "-p", policy, write("in.json", [*pods, *nodes]), "-o", "json", status=1).stdout
+    said = {
+        each["name"]: "Denied"
+        if each["denial"]
+        else next((n["name"] for n in each["nodes"] if n["fits"]), "Unschedulable")
+        for each in json.loads(output)["items"]
+    }
+    assert said == real
+    unschedulable = list(real.values()).count("Unschedulable")
+    assert min(unschedulable, 400 - unschedulable - len(denied)) > 100
+    assert len(denied) > 5
+    api.delete("pods", namespace="default")
+    api.delete("nodes")
+
+
+@pytest.fixture
+def nodes(api):
+    made = [node("a-1", {"pool": "a"}, TAINTS[:1]), node("b-1", {"pool": "b"}), zun_node()]
+    made.append(node("cordoned") | {"spec": {"unschedulable": True}})
+    for each in made:
+        api.create(each)
+    yield made
+    api.delete("nodes")
+
+
+def test_it_agrees_with_the_daemon_set_controller(api, nodes, policy):
+    space = api.new_namespace()
+    subject = workload("DaemonSet", labels={"pool": "yes"})
+    output = usher("explain", "-p", policy, write("in.json", [subject, *nodes]), "-o", "json").stdout
+    said = {each["name"] for each in json.loads(output)["items"][0]["nodes"] if each["fits"]}
+    api.create(subject, space)
+    eventually(lambda: {each["spec"].get("nodeName") for each in api.list("pods", space)} == said)
+    assert said == {"b-1", "cordoned"}
+    eventually(lambda: api.get("daemonsets", "web", space)["status"]["desiredNumberScheduled"] == 2)
+    api.delete("daemonsets", "web", space)
+
+
+def scheduled(api, subject, space=None):
+    space = space or api.new_namespace()
+    api.create(subject, space)
+    eventually(lambda: verdict_of_the_scheduler(api.get("pods", "web", space)))
+    return space
+
+
+def live(cluster, space, *flags, user="admin", status=0):
+    return usher(
+        "explain", "pod/web", "-n", space, "--kubeconfig", cluster.kubeconfig_as(user), *flags, status=status
+    )
+
+
+def test_a_running_pod_under_the_installed_policy(cluster, api, nodes):
+    space = scheduled(api, pod(labels={"pool": "yes"}))
+    result = live(cluster, space)
+    assert result.stderr == f"Context: test ({cluster.url})\n"
+    lines = [" ".join(each.split()) for each in result.stdout.splitlines()]
+    assert lines[0] == f"pod/web in {space} is on a-1, the only one of 4 nodes that fits"
+    assert {"+ require pool In [a]", "here a-1", 'no b-1 needs pool In [a], has "b" (rule pool)'} < set(lines)
+
+
+def test_a_pending_pod_has_the_schedulers_own_words(cluster, api, nodes):
+    text = live(cluster, scheduled(api, pod(nodeSelector={"pool": "c"})), status=1).stdout
+    assert "has no node yet, and fits none of 4 nodes" in text
+    assert "The scheduler says: 0/" in text
+
+
+def test_a_pod_that_another_policy_placed_has_drifted_and_does_not_clash_with_its_past(cluster, api, nodes):
+    space = scheduled(api, pod(labels={"pool": "yes"}))
+    changed = write("new.yaml", {"rules": [rule("pool", nodeSelector={"pool": "b"})]})
+    found = json.loads(live(cluster, space, "-p", changed, "-o", "json", status=1).stdout)["items"][0]
+    assert (found["node"], found["denial"]) == ("a-1", None)
+    assert {"require pool In [b]", "no longer require pool In [a]"} < set(found["drift"])
+
+
+def test_team_policies_come_from_the_cluster(cluster, api, nodes):
+    space = scheduled(api, pod())
+    eventually(lambda: api.create(team_policy(rule("off", excludeHosts=["b-1"])), space))
+    text = live(cluster, space, status=1).stdout
+    assert "team/off" in text
+    assert "today it would require kubernetes.io/hostname NotIn [b-1]" in text
+
+
+def test_no_rule_applies_where_the_registration_leaves_the_pod_out(cluster, api, nodes):
+    result = live(cluster, scheduled(api, pod(labels={"pool": "yes"}), "kube-system"))
+    assert "registration leaves out pod/web" in result.stderr
+    assert "is on b-1" in result.stdout
+
+
+def test_a_missing_permission_is_named_and_the_rest_goes_on(cluster, api, nodes, policy):
+    space = scheduled(api, pod(labels={"pool": "yes"}))
+    _, refusal = live(cluster, space, user="developer", status=2).stderr.splitlines()
+    assert 'cannot get resource "pods"' in refusal
+    head = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "read"}}
+    api.create(
+        head | {"kind": "Role", "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]},
+        space,
+    )
+    binding = {
+        "roleRef": {"kind": "Role", "name": "read"},
+        "subjects": [{"kind": "User", "name": "developer"}],
+    }
+    api.create(head | {"kind": "RoleBinding", **binding}, space)
+    eventually(lambda: "pass one with -p" in live(cluster, space, user="developer", status=2).stderr)
+    result = live(cluster, space, "-p", policy, user="developer")
+    assert 'cannot list resource "nodes"' in result.stderr
+    assert "+ require pool In [a]" in result.stdout
+
+
+def test_no_pod_a_wrong_context_and_no_cluster_each_get_one_line(cluster):
+    def last_words(*flags):
+        lines = usher("explain", "pod/absent", *flags, status=2).stderr.splitlines()
+        (line,) = (each for each in lines if not each.startswith("Context: "))
+        return line
+
+    assert '"absent" not found' in last_words("--kubeconfig", cluster.kubeconfig)
+    assert '"prod"' in last_words("--kubeconfig", cluster.kubeconfig, "--context", "prod")
+    assert "absent.conf" in last_words("--kubeconfig", "absent.conf")
+    closed = f"127.0.0.1:{free_port()}"
+    write("down.conf", cluster.kubeconfig.read_text().replace(f"127.0.0.1:{cluster.port}", closed))
+    assert closed in last_words("--kubeconfig", "down.conf")

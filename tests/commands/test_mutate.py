@@ -1,0 +1,133 @@
+"""`mutate`, and the reader of manifests behind it."""
+
+import json
+from pathlib import Path
+
+import jsonpatch
+import pytest
+import yaml
+
+from tests.commands.running import HOSTILE, SHOWN, is_inert, namespace, policy_file, team_policy, usher, write
+from tests.support.engine import rule
+from tests.support.helm import template
+from tests.support.objects import ZUN_LABEL, expression, pod, required_terms, term, workload
+
+ON_ZUN = [term(expression("type", "In", "virtual-kubelet"))]
+CLEAN = """\
+apiVersion: v1
+kind: Pod
+metadata:
+  name: web
+  labels: {pod-usher.io/target: zun}
+  annotations: {note: café}
+spec:
+  containers:
+    - {name: main, image: nginx}
+"""
+
+
+def mutated(*arguments, **options):
+    return list(yaml.load_all(usher("mutate", *arguments, **options).stdout, yaml.CSafeLoader))
+
+
+def test_after_helm_other_kinds_pass_through_and_a_second_pass_changes_nothing():
+    rendered = template({"teamPolicies": {"enabled": True}})
+    before = list(filter(None, yaml.load_all(rendered, yaml.CSafeLoader)))
+    arguments = ["mutate", "-p", policy_file(rule(excludeHosts=["old"])), "-"]
+    once = usher(*arguments, stdin=rendered).stdout
+    pairs = zip(before, yaml.load_all(once, yaml.CSafeLoader), strict=True)
+    assert {old["kind"] for old, new in pairs if old != new} == {"Deployment", "Pod"}
+    assert usher(*arguments, stdin=once).stdout == once
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "ReplicaSet"])
+def test_the_formats_agree(kind):
+    subject = workload(kind, labels=ZUN_LABEL)
+    (admitted,) = mutated(write("in.yaml", subject))
+    assert required_terms(admitted["spec"]["template"]) == ON_ZUN
+    assert json.loads(usher("mutate", "in.yaml", "-o", "json").stdout) == admitted
+    assert jsonpatch.apply_patch(subject, usher("mutate", "in.yaml", "-o", "patch").stdout) == admitted
+    assert "+      tolerations:" in usher("mutate", "in.yaml", "-o", "diff").stdout.splitlines()
+
+
+def test_a_denied_pod_is_left_out_and_a_workload_is_kept():
+    objects = [pod("bad", ZUN_LABEL, hostPID=True), workload("Job", labels=ZUN_LABEL), pod("good")]
+    result = usher("mutate", write("in.yaml", *objects), "-o", "json", status=1)
+    assert json.loads(result.stdout)["items"] == objects[1:]
+    assert "Denied: pod/bad: " in result.stderr
+    assert "Denied: job/web: its pods will be denied" in result.stderr
+
+
+def test_namespaces_and_team_policies_count_wherever_they_stand():
+    policy = policy_file(
+        rule("gold", {"namespaceSelector": {"matchLabels": {"tier": "gold"}}}, excludeHosts=["a"])
+    )
+    write("in/1.yaml", pod())
+    write("in/2.yml", namespace("shop", tier="gold"), team_policy(rule(excludeHosts=["b"])))
+    write("in/3.json", team_policy(rule(excludeHosts=["c"]), name="other", namespace="blog"))
+    write("in/README.md", "# not a manifest: [")
+    first = mutated("-p", policy, "-n", "shop", "in")[0]
+    assert first["metadata"]["annotations"] == {"pod-usher.io/rules": "team/rule,gold"}
+
+
+def test_a_custom_resource_that_shares_a_kinds_name_passes_through():
+    other = workload("Job", labels=ZUN_LABEL) | {"apiVersion": "batch.volcano.sh/v1alpha1"}
+    assert mutated(write("in.yaml", other)) == [other]
+
+
+AS_JSON = json.dumps(yaml.safe_load(CLEAN))
+SAVED = {
+    "a byte-order mark": CLEAN.encode("utf-8-sig"),
+    "PowerShell's redirection": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "empty documents": f"---\n# Source: a.yaml\n---\n{CLEAN}---\n".encode(),
+    "JSON": AS_JSON.encode(),
+    "a List": f'{{"kind": "List", "items": [{AS_JSON}]}}'.encode(),
+    "a repeated label": CLEAN.replace("zun}", "other, pod-usher.io/target: zun}").encode(),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_it_reads_like_the_clean_one(name):
+    assert mutated("-", stdin=SAVED[name]) == mutated("-", stdin=CLEAN.encode())
+
+
+def test_scalars_mean_what_they_do_to_kubectl_before_and_after():
+    text = "kind: X\nspec: "
+    text += "[yes, 'yes', y, 'y', 0644, '0644', 1e3, '1e3', 1_000, 2020-01-01, 1:30, ~, '~', '=']\n"
+    meant = [True, "yes", True, "y", 420, "0644", 1000.0, "1e3", 1000, "2020-01-01", "1:30", None, "~", "="]
+    for each in (text, usher("mutate", "-", stdin=text).stdout):
+        assert json.loads(usher("mutate", "-", "-o", "json", stdin=each).stdout)["spec"] == meant
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "no Kubernetes object in in.yaml"),
+        (b"Error: chart not found", "in.yaml:1: this is not a Kubernetes object"),
+        (b"kind: Pod\n\tspec: {}", "indent with spaces"),
+        (b"kind: Pod\n", "Pod: it has no spec"),
+        (b"kind: Pod\nspec: {tolerations: all}", "spec.tolerations must be a list"),
+        (b"kind: Node\n", "it has no metadata.name"),
+        (CLEAN.encode("cp1252"), "in.yaml:6: not valid UTF-8"),
+        (b'{"kind": "X", "a": ' + b"[" * 500 + b"]" * 500 + b"}", "nested more than 100"),
+    ],
+)
+def test_unreadable_input_is_named_and_nothing_is_printed(data, message):
+    Path("in.yaml").write_bytes(data)
+    result = usher("mutate", "in.yaml", status=2)
+    assert message in result.stderr
+    assert result.stdout == ""
+
+
+def test_stdin_is_read_once():
+    assert "only once" in usher("mutate", "-p", "-", "-", stdin="rules: []", status=2).stderr
+
+
+@pytest.mark.parametrize("output", ["yaml", "json", "patch", "diff"])
+def test_markup_and_control_characters_print_as_text_and_survive(output):
+    subject = pod(HOSTILE, ZUN_LABEL | {"a": HOSTILE, "b": "x\u202ey\n"}, dnsPolicy="None")
+    result = usher("mutate", write("in.json", subject), "-o", output, color=True, NO_COLOR="1")
+    assert is_inert(result.output)
+    assert f"Warning: pod/{SHOWN}" in result.stderr
+    if output in ("yaml", "json"):
+        assert yaml.safe_load(result.stdout)["metadata"]["labels"] == subject["metadata"]["labels"]
