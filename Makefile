@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: run crd test e2e soak lint lock clean
+.PHONY: run crd test e2e bench soak lint lock clean
 
 run: .venv/runtime
 	@$(BIN)/usher serve --cert-dir certs $(ARGS)
@@ -13,6 +13,9 @@ test: .venv/dev
 
 e2e: .venv/dev
 	e2e/run.sh $(ARGS)
+
+bench: .venv/dev
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 soak: .venv/dev
 	@$(BIN)/python -m soak $(ARGS)

@@ -130,8 +130,8 @@ def check_memory(
     if names := sorted((name for name in spare if spare[name] < _LEAST_SPARE), key=spare.__getitem__):
         worst = names[0]
         message = (
-            f"less than {_LEAST_SPARE // _MIB} MiB is left beside the system pods on {some(names)}: "
-            f"on {worst} they request {system.get(worst, 0) / _MIB:.0f} of {allocatable[worst] / _MIB:.0f} MiB"
+            f"less than {_LEAST_SPARE // _MIB} MiB is left beside the system pods on {some(names)}: on "
+            f"{worst} they request {system.get(worst, 0) / _MIB:.0f} of {allocatable[worst] / _MIB:.0f} MiB"
         )
         remedy = "Such nodes go NotReady under load. Use machines with more memory, or fewer add-ons."
         yield Finding("node-low-memory", message, remedy, objects=names)

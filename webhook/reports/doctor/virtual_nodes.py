@@ -53,7 +53,7 @@ def _check_taints(policy: Policy, virtual: VirtualNode, node: Node, commands: Co
         taints = [*map(describe, absent)]
         yield Finding(
             "virtual-node-taint",
-            f"the node {node.name} lacks the taint {some(taints)}, so pods that no rule routes can land there",
+            f"the node {node.name} lacks the taint {some(taints)}, so unrouted pods can land there",
             f"Correct {key}, or taint the node.",
             commands.kubectl(None, "taint", f"node/{node.name}", *taints, "--overwrite"),
             [node.name],
