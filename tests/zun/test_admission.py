@@ -74,7 +74,7 @@ def test_the_guides_nginx_pod_runs_on_zun_with_the_automatic_token(cluster, name
 
 
 def test_the_token_of_an_account_with_a_long_name_is_no_volume_either(cluster, namespace):
-    name = "a.b" + "c" * 60
+    name = "a" * 63
     cluster.api.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}, namespace)
     eventually(lambda: cluster.api.create(pod(serviceAccountName=name), namespace, dry_run=True))
     routed = cluster.api.create(pod(labels=ZUN_LABEL, serviceAccountName=name), namespace, dry_run=True)

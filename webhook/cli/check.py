@@ -31,7 +31,7 @@ def check(file: str, policy_file: str | None, namespace: str, output: str) -> No
     \b
       usher check policy.yaml
       usher check -p policy.yaml placementpolicy.yaml
-      kubectl get configmap pod-usher -n pod-usher -o yaml | usher check -
+      kubectl get configmap pod-usher-policy -n pod-usher -o yaml | usher check -
     """
     source = source_name(file)
     try:

@@ -31,10 +31,9 @@ class _Row(NamedTuple):
 def show_explanation(it: Explanation) -> None:
     colour = "red" if it.is_finding else "green"
     show(styled(f"{it.title} in {it.namespace} ", bold=True), styled(_answer(it), colour, bold=True))
-    if it.has_drifted:
+    if it.drift:
         _paragraph(
-            "The policy would not admit this pod as it is: it is older than the rules below, or was made "
-            "while the webhook was down. Pods are changed only when they are created.",
+            f"It is older than the policy, or slipped past the webhook: today it would {', '.join(it.drift)}.",
             "yellow",
         )
     if it.scheduler_says:
@@ -68,6 +67,8 @@ def _answer(it: Explanation) -> str:
     decision, fitting = it.decision, it.fitting
     total = sum(len(group.names) for group in it.nodes)
     fits = f"fits {len(fitting) or 'none'} of {counted(total, 'node')}"
+    if it.node and total > 1 and fitting == [it.node]:
+        return f"is on {it.node}, the only one of {total} nodes that fits"
     if it.node:
         return f"is on {it.node}" + (f", and {fits}" if total else "")
     if fitting:
@@ -114,8 +115,8 @@ def _rule_row(it: Explanation, step: Step) -> _Row:
         lines += [f"+ {each}" for each in step.changes]
     elif not step.is_guard:
         lines += [f"= {each}" for each in it.present.get(step.rule, ())]
-    if it.is_live and (step.outcome == "denied" or (step.outcome == "applied" and step.changes)):
-        verdict, colour = "would deny" if step.outcome == "denied" else "missing", "red"
+    if it.is_live and step.outcome == "denied":
+        verdict = "would deny"
     return _Row(verdict, colour, f"guard of {step.rule}" if step.is_guard else step.rule, lines)
 
 
@@ -181,7 +182,7 @@ def as_json(it: Explanation) -> Json:
         "name": it.name,
         "summary": _answer(it),
         "node": it.node,
-        "drifted": it.has_drifted,
+        "drift": list(it.drift),
         "denial": decision.denial,
         "warnings": [each.text for each in decision.warnings],
         "rules": [

@@ -9,7 +9,7 @@ from webhook.policy.compiled import Policy, VirtualNode
 from webhook.providers import zun
 from webhook.scheduling.budget import TooComplexError
 from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY, is_mirror
+from webhook.scheduling.pods import is_mirror
 from webhook.scheduling.tolerations import untolerated
 
 
@@ -48,13 +48,10 @@ def check_final_pod(policy: Policy, pod: Json, namespace: str, old: Json | None 
     subject = Subject(pod, namespace)
     tolerations = subject.spec.get("tolerations") or ()
     nodes = [node for node in policy.guarded_nodes if may_reach(node, subject.node_name, tolerations)]
-    if old is not None:  # What could get there before is not this update's doing, and may be on its way out.
-        before = (old.get("spec") or EMPTY).get("tolerations") or ()
-        nodes = [node for node in nodes if not may_reach(node, subject.node_name, before)]
     if not nodes or policy.mode == "Disabled" or subject.is_daemon or is_mirror(subject.metadata):
         return decision
     try:
-        problem = _final_problem(policy, nodes, subject)
+        problem = _final_problem(policy, nodes, subject, Subject(old, namespace) if old else None)
     except TooComplexError as error:
         problem = str(error)
     if problem and policy.mode == "Audit":
@@ -64,9 +61,16 @@ def check_final_pod(policy: Policy, pod: Json, namespace: str, old: Json | None 
     return decision
 
 
-def _final_problem(policy: Policy, nodes: Sequence[VirtualNode], pod: Subject) -> str | None:
+def _final_problem(
+    policy: Policy, nodes: Sequence[VirtualNode], pod: Subject, old: Subject | None
+) -> str | None:
     draft = pod.begin()
     for node in nodes:
-        if reaches(policy, node, pod, draft) and (failed := pod.findings(node, "Deny")):
+        failed = pod.findings(node, "Deny") if reaches(policy, node, pod, draft) else []
+        # What was wrong before is not this update's doing, and the pod may be on its way out.
+        if failed and old and may_reach(node, pod.node_name, old.spec.get("tolerations") or ()):
+            before = {each.check for each in old.findings(node, "Deny")}
+            failed = [each for each in failed if each.check not in before]
+        if failed:
             return cannot_run(node, failed)
     return None

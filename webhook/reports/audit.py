@@ -16,20 +16,14 @@ from webhook.reports.commands import Commands
 from webhook.reports.coverage import Coverage, labels_of
 from webhook.reports.drift_daemonsets import daemon_set_drift
 from webhook.reports.installation import Rules, is_forbidden, read_rules
+from webhook.reports.templates import Templates
 from webhook.scheduling import pods
-from webhook.scheduling.names import Json, is_dns_subdomain
+from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.workloads import builtin_kind
 
 OnProgress = Callable[[int, int | None], None]  # the pods read so far, and how many there are
 
-_CONTROLLER_ROOTS = {
-    "ReplicaSet": "/apis/apps/v1",
-    "StatefulSet": "/apis/apps/v1",
-    "DaemonSet": "/apis/apps/v1",
-    "Job": "/apis/batch/v1",
-    "ReplicationController": "/api/v1",
-}
 _UNBIND = '{"spec":{"nodeName":null}}'
 
 
@@ -82,7 +76,7 @@ class _Auditor:
         self._coverage = Coverage(rules.installation.pod_entry if rules.installation else EMPTY)
         self._namespaces: dict[str, Namespace | None] = {}  # None: the registration leaves it out
         self._nodes: dict[str, Node] = {}
-        self._templates: dict[str, Json | None] = {}
+        self._templates = Templates(client)
         self._groups: dict[tuple[str, Workload, str], Finding] = {}
         self.report = Audit(rules.policy, [*rules.notes])
         if rules.policy.mode != "Enforce":
@@ -151,8 +145,7 @@ class _Auditor:
         self.report.pods += 1
         if drift.is_as_admitted(policy, pod, namespace):
             return
-        template = await self._template(pod) if drift.needs_template(pod) else None
-        found = drift.drift_of(policy, pod, namespace, template)
+        found = drift.drift_of(policy, pod, namespace, await self._templates.of(pod))
         if found is None:
             return
         if found.denial:
@@ -166,26 +159,6 @@ class _Auditor:
         node = self._nodes.get(pod["spec"].get("nodeName"))
         if node and found.terms and not any(term.admits(node.name, node.labels) for term in found.terms):
             finding.misplaced.append(metadata["name"])
-
-    async def _template(self, pod: Json) -> Json | None:
-        """What its controller submits, as far as placement goes."""
-        owner = pods.controller_of(pod["metadata"]) or EMPTY
-        kind = builtin_kind(owner) or ""
-        if kind not in _CONTROLLER_ROOTS or not is_dns_subdomain(owner["name"]):
-            return None
-        namespace = pod["metadata"]["namespace"]
-        path = f"{_CONTROLLER_ROOTS[kind]}/namespaces/{namespace}/{kind.lower()}s/{owner['name']}"
-        if path not in self._templates:
-            try:
-                spec = (await self._client.get(path))["spec"]["template"]["spec"]
-                self._templates[path] = {
-                    key: spec.get(key) for key in ("nodeName", "affinity", "tolerations")
-                }
-            except ApiError as error:
-                if error.status not in (403, 404):
-                    raise
-                self._templates[path] = None
-        return self._templates[path]
 
     async def judge_daemon_sets(self) -> None:
         """In every namespace: their entry in the registration leaves none out."""

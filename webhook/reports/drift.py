@@ -20,6 +20,7 @@ from webhook.scheduling.terms import Term
 from webhook.scheduling.tolerations import covers, describe
 
 NODE_CONDITION_TAINTS = "node.kubernetes.io/"  # Kubernetes itself sets these, and adds their tolerations
+SUBMITTED_FIELDS = ("nodeName", "affinity", "tolerations")
 
 
 class Drift(NamedTuple):
@@ -48,7 +49,7 @@ def needs_template(pod: Json) -> bool:
 
 def drift_of(policy: Policy, pod: Json, namespace: Namespace, template: Json | None) -> Drift | None:
     """`template` is the pod spec in its controller, if that is known."""
-    submitted = _as_submitted(policy, pod, namespace, template)
+    submitted = as_submitted(policy, pod, namespace, template)
     decision = place_pod(policy, submitted, namespace)
     if decision.denial:
         return Drift(decision.denial)
@@ -66,9 +67,9 @@ def gains(spec: Json, patched_spec: Json) -> list[str]:
     return _gains(_draft(spec), _draft(patched_spec))
 
 
-def _as_submitted(policy: Policy, pod: Json, namespace: Namespace, template: Json | None) -> Json:
+def as_submitted(policy: Policy, pod: Json, namespace: Namespace, template: Json | None) -> Json:
     if template is None:
-        template = {field: _submitted(pod, field) for field in ("nodeName", "affinity", "tolerations")}
+        template = {field: _submitted(pod, field) for field in SUBMITTED_FIELDS}
         if not _has_managers(pod) and not pods.node_affinity(pod["spec"]):
             as_bound = place_pod(policy, pod, namespace)
             if not as_bound.denial and not as_bound.patch:  # It looks just like a pod that named its node.

@@ -8,6 +8,7 @@ from webhook.placement.decision import Decision, Namespace, Step
 from webhook.placement.draft import Subject, changes
 from webhook.placement.engine import place_pod
 from webhook.policy.compiled import NAMESPACE_VARIABLE, Policy
+from webhook.reports import drift
 from webhook.reports.anti_affinity import meant_rule
 from webhook.reports.fit import Obstacle, Placeable, labels_of
 from webhook.reports.preview import Surroundings, patched
@@ -53,6 +54,7 @@ class Explanation(NamedTuple):
     is_live: bool = False
     node: str | None = None  # that a live pod is bound to
     scheduler_says: str | None = None
+    drift: Sequence[str] = ()  # what admission would do otherwise today, in words that can follow "would"
 
     @property
     def title(self) -> str:
@@ -63,15 +65,9 @@ class Explanation(NamedTuple):
         return sorted(name for group in self.nodes if not group.reasons for name in group.names)
 
     @property
-    def has_drifted(self) -> bool:
-        decision = self.decision
-        would_change = any(each["path"].startswith("/spec") for each in decision.patch)
-        return self.is_live and (would_change or decision.denial is not None)
-
-    @property
     def is_finding(self) -> bool:
         is_stranded = bool(self.nodes) and not self.fitting and not self.node
-        return bool(self.decision.denial) or self.has_drifted or is_stranded
+        return bool(self.decision.denial) or bool(self.drift) or is_stranded
 
 
 def explain_manifest(surroundings: Surroundings, obj: Json) -> Explanation | None:
@@ -104,12 +100,18 @@ def explain_manifest(surroundings: Surroundings, obj: Json) -> Explanation | Non
     )
 
 
-def explain_live(policy: Policy, pod: Json, namespace: Namespace, nodes: Iterable[Json]) -> Explanation:
+def explain_live(
+    policy: Policy, pod: Json, namespace: Namespace, nodes: Iterable[Json], template: Json | None
+) -> Explanation:
     """The rules say what they would do with the pod today. The nodes are judged for the pod as it is."""
-    node = pod["spec"].get("nodeName")
-    if node and not _names_its_node(pod):
-        pod = pod | {"spec": pod["spec"] | {"nodeName": None}}
-    decision = place_pod(policy, pod, namespace, explain=True)
+    submitted = drift.as_submitted(policy, pod, namespace, template)
+    decision = place_pod(policy, submitted, namespace, explain=True)
+    drifted = (
+        None
+        if drift.is_as_admitted(policy, pod, namespace)
+        else drift.drift_of(policy, pod, namespace, template)
+    )
+    placeable = Placeable(pod["spec"] | {"nodeName": submitted["spec"].get("nodeName")})
     conditions = (pod.get("status") or EMPTY).get("conditions") or ()
     waiting = (each for each in conditions if (each["type"], each["status"]) == ("PodScheduled", "False"))
     return Explanation(
@@ -117,20 +119,15 @@ def explain_live(policy: Policy, pod: Json, namespace: Namespace, nodes: Iterabl
         namespace.name,
         pod["metadata"]["name"],
         decision,
-        _present(policy, pod, namespace, decision),
-        _grouped(Placeable(pod["spec"]), nodes, _origins(policy, decision, namespace.name, pod)),
+        _present(policy, submitted, namespace, decision),
+        _grouped(placeable, nodes, _origins(policy, decision, namespace.name, submitted)),
         _unjudged(pod["spec"]),
         meant_rule(pod, namespace.name),
         True,
-        node,
+        pod["spec"].get("nodeName"),
         next(waiting, EMPTY).get("message"),
+        (["be denied"] if drifted.denial else drifted.changes) if drifted else (),
     )
-
-
-def _names_its_node(pod: Json) -> bool:
-    """A scheduler's binding leaves no trace in managedFields; a nodeName that the pod came with does."""
-    entries = pod["metadata"].get("managedFields") or ()
-    return any("f:nodeName" in ((each.get("fieldsV1") or EMPTY).get("f:spec") or EMPTY) for each in entries)
 
 
 def _tolerations_of_daemons(spec: Json) -> list[Json]:

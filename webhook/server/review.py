@@ -52,7 +52,12 @@ class Review:
         self.old: Any = request.get("oldObject") if self.operation == "UPDATE" else None
         if not (type(self.uid) is type(self.operation) is type(self.kind) is type(self.namespace) is str):
             raise TypeError
-        is_write = self.operation in ("CREATE", "UPDATE") and not request.get("subResource")
+        # Of the subresources only `resize` changes a spec.
+        is_write = self.operation in ("CREATE", "UPDATE") and request.get("subResource") in (
+            None,
+            "",
+            "resize",
+        )
         if not is_write or (request["kind"].get("group") or "") not in _GROUPS:
             self.kind = ""
         elif type(self.object) is not dict:
@@ -61,8 +66,9 @@ class Review:
     def wrong_field(self) -> str | None:
         """Slow, so asked only after the engine has failed."""
         shape = SHAPES.get(self.kind, OTHER)
-        if self.kind == "Pod" and self.object.get("spec") is None:
-            return "request.object has no spec"
+        for name, obj in (("object", self.object), ("oldObject", self.old)):
+            if self.kind == "Pod" and isinstance(obj, dict) and obj.get("spec") is None:
+                return f"request.{name} has no spec"
         return wrong_type(self.object, shape, "request.object") or (
             None if self.old is None else wrong_type(self.old, shape, "request.oldObject")
         )

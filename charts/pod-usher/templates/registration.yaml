@@ -75,9 +75,10 @@ webhooks:
 {{- /* Without the condition, failing closed would hold up every label and finalizer during an outage. */}}
 {{- $onUpdate := include "usher.since" (list . "1.28") | empty | ternary "Ignore" $webhook.failurePolicy }}
 {{- $tolerates := "has(object.spec.tolerations) && (!has(oldObject.spec.tolerations) || object.spec.tolerations != oldObject.spec.tolerations)" }}
-{{ include "usher.entry" (dict "root" . "name" "pod-updates" "path" "/validate" "failurePolicy" $onUpdate "selectors" $pods "condition" $tolerates) }}
+{{- $resized := "has(request.subResource) && request.subResource == 'resize'" }}
+{{ include "usher.entry" (dict "root" . "name" "pod-updates" "path" "/validate" "failurePolicy" $onUpdate "selectors" $pods "condition" (printf "%s || %s" $tolerates $resized)) }}
   rules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE], scope: Namespaced}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize], operations: [UPDATE], scope: Namespaced}
 {{ include "usher.entry" (dict "root" . "name" "workloads" "path" "/validate" "selectors" $namespaces) }}
   rules:
     - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: Namespaced}

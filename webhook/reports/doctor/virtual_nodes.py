@@ -55,7 +55,7 @@ def _check_taints(policy: Policy, virtual: VirtualNode, node: Node, commands: Co
             "virtual-node-taint",
             f"the node {node.name} lacks the taint {some(taints)}, so unrouted pods can land there",
             f"Correct {key}, or taint the node.",
-            commands.kubectl(None, "taint", f"node/{node.name}", *taints, "--overwrite"),
+            commands.kubectl(None, "taint", "node", node.name, *taints, "--overwrite"),
             [node.name],
         )
 
