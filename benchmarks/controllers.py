@@ -1,0 +1,123 @@
+"""`usher control` and `usher audit` on a large cluster."""
+
+import json
+import time
+
+import yaml
+
+from benchmarks import samples
+from benchmarks.clusters import create_all, in_parallel, namespace
+from benchmarks.figures import Figure
+from benchmarks.processes import peak_megabytes, run_command, seconds_until, serving
+from tests.nodes.kubelet import (
+    PREFIX,
+    booted_node,
+    init_daemon_set,
+    init_entry,
+    ready_status,
+    startup_taint,
+)
+from tests.support.binaries import NEWEST
+from tests.support.control_plane import ControlPlane
+from tests.support.objects import pod, zun_node
+from tests.support.waiting import eventually
+
+_PODS, _NODES = 10_000, 1000
+_OVERFLOW = """\
+virtualNodes:
+  zun: {provider: Zun, maxOverflowPods: 20}
+rules:
+  - {name: burst, match: {}, route: {to: zun, when: Overflow, after: 1s}, excludeHosts: [old]}
+"""
+
+
+def measure_pods():
+    """Every pod is unschedulable and may overflow, and none has been through the webhook: the worst case."""
+    with ControlPlane(NEWEST) as cluster:
+        create_all(cluster, [zun_node(), *(namespace(f"shop-{number}") for number in range(100))])
+        in_parallel(cluster, _add_unschedulable_pod, range(_PODS))
+        with serving(_OVERFLOW, "--kubeconfig", cluster.kubeconfig, command="control") as control:
+            waiting = _PODS - 20
+            eventually(lambda: control.metric("usher_overflow_waiting_pods") == waiting, 300, 0.5)
+            eventually(lambda: control.metric("usher_overflow_pods") == 20)
+            yield Figure(
+                "The controller's memory with 10,000 pods", peak_megabytes(control.process), "MB", 150
+            )
+        (path := cluster.folder / "policy.yaml").write_text(_OVERFLOW)
+        audit = run_command("audit", "--kubeconfig", cluster.kubeconfig, "-p", path, "-o", "json")
+    assert sum(len(each["pods"]) for each in json.loads(audit.output)["findings"]) == _PODS
+    yield Figure("`usher audit` of 10,000 pods: time", audit.seconds, "s", 15)
+    yield Figure("`usher audit` of 10,000 pods: memory", audit.megabytes, "MB", 150)
+
+
+def _add_unschedulable_pod(api, number):
+    space = f"shop-{number % 100}"
+    name = api.create(samples.pod(), space)["metadata"]["name"]
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    status = {"conditions": [condition | {"lastTransitionTime": "2020-01-01T00:00:00Z"}]}
+    api.patch("pods", f"{name}/status", {"status": status}, space)
+
+
+def measure_nodes():
+    policy = yaml.safe_dump({"nodeInit": {"disk": init_entry("disk")}, "unstableNodes": {}})
+    with ControlPlane(NEWEST) as cluster:
+        api = cluster.api
+        daemon_set = api.create(init_daemon_set("disk"), "default")
+
+        def init_pod(name):
+            made = pod(name, {"app": "disk"}, "DaemonSet", nodeName=name)
+            made["metadata"]["namespace"] = "default"
+            made["metadata"]["ownerReferences"][0] |= {"name": "disk", "uid": daemon_set["metadata"]["uid"]}
+            return made
+
+        def report_ready(name):
+            api.patch("pods", f"{name}/status", {"status": ready_status()}, "default")
+
+        def is_open(node):
+            return f"{PREFIX}init.disk" in node["metadata"]["labels"] and not node["spec"].get("taints")
+
+        def one_gate(name):
+            create_all(cluster, [booted_node(name, taints=[startup_taint("disk")]), init_pod(name)])
+            began = time.perf_counter()
+            report_ready(name)
+            seconds_until(lambda: is_open(api.get("nodes", name)))
+            return time.perf_counter() - began
+
+        with serving(policy, "--kubeconfig", cluster.kubeconfig, command="control") as control:
+            eventually(lambda: control.metric("usher_controller_leader"))
+            names, began = [f"node-{number}" for number in range(_NODES)], time.perf_counter()
+            create_all(cluster, (booted_node(name, taints=[startup_taint("disk")]) for name in names))
+            create_all(cluster, map(init_pod, names))
+            for name in names:
+                report_ready(name)
+            eventually(lambda: control.metric("usher_node_init_nodes", state="done") == _NODES, 300)
+            seconds = time.perf_counter() - began
+            assert sum(map(is_open, api.list("nodes"))) == _NODES
+            yield Figure(
+                "1,000 new nodes, from the first one's creation to the last open gate", seconds, "s", 60
+            )
+            slowest = max(one_gate(f"late-{number}") for number in range(10))
+            yield Figure("From Ready to an open gate, the slowest of ten", slowest, "s", 2)
+            eventually(lambda: _writes_within(api, 2) == 0)  # The last Events are still on their way.
+            yield Figure("Writes in 30 quiet seconds, the Lease apart", _writes_within(api, 30), "", 0)
+
+
+def _writes_within(api, seconds):
+    """As the API server counts them, so that a write which changes nothing counts too."""
+
+    def writes():
+        lines = api.request("GET", "metrics").text.splitlines()
+        return sum(
+            float(line.rpartition(" ")[2])
+            for line in lines
+            if line.startswith("apiserver_request_total{")
+            and any(f'verb="{verb}"' in line for verb in ("POST", "PUT", "PATCH", "APPLY", "DELETE"))
+            and any(
+                f'resource="{resource}"' in line for resource in ("nodes", "pods", "events", "configmaps")
+            )
+        )
+
+    before = writes()
+    assert before
+    time.sleep(seconds)
+    return writes() - before

@@ -1,0 +1,75 @@
+"""The latency that each contender adds to the creation of a pod, through a real API server."""
+
+import base64
+import random
+import statistics
+import time
+
+import yaml
+
+from benchmarks import samples
+from benchmarks.clusters import namespace
+from benchmarks.contenders import HERE, OPA, USHER, webhooks
+from benchmarks.figures import TIMES, Figure
+from tests.support.binaries import NEWEST
+from tests.support.control_plane import ControlPlane
+from tests.support.registration import configurations
+from tests.support.waiting import eventually
+
+_FLAGS = (
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+)
+_PODS = 600
+
+
+def measure():
+    with ControlPlane(NEWEST, _FLAGS) as cluster, webhooks() as servers:
+        api, names = cluster.api, ["none", "usher", "opa", "cel"]
+        for name in names:
+            api.create(namespace(name, contender=name))
+        # Usher as the chart registers it, which for this pod is a call of /validate too.
+        usher = servers[USHER]
+        for configuration in configurations(cluster, usher.url, usher.ca_file):
+            for entry in configuration["webhooks"]:
+                entry["namespaceSelector"] = {"matchLabels": {"contender": "usher"}}
+            api.create(configuration)
+        api.create(_registration_of_opa(servers[OPA]))
+        for obj in yaml.safe_load_all((HERE / "admission-policy.yaml").read_text()):
+            api.create(obj)
+
+        def create(name):
+            began = time.perf_counter()
+            stored = api.create(samples.pod(), name)
+            return time.perf_counter() - began, (stored["spec"], stored["metadata"]["annotations"])
+
+        eventually(lambda: create("usher")[1] == create("opa")[1] == create("cel")[1] != create("none")[1])
+        eventually(lambda: create("usher") and usher.metric("usher_reviews_total", path="validate"))
+        seconds, chance = {name: [] for name in names}, random.Random(1)
+        for _ in range(_PODS):
+            for name in chance.sample(names, len(names)):
+                seconds[name].append(create(name)[0])
+    plain = statistics.median(seconds["none"])
+    added = {name: (statistics.median(each) - plain) * 1e3 for name, each in seconds.items()}
+    what, detail = "Latency added to a pod's creation", f"{added['usher']:.2f} against {added['opa']:.2f} ms"
+    yield Figure(f"{what}, against OPA", added["usher"] / added["opa"], TIMES, 1, detail)
+    detail = f"{added['usher']:.2f} against {added['cel']:.2f} ms"
+    yield Figure(
+        f"{what}, against MutatingAdmissionPolicy", added["usher"] / added["cel"], TIMES, None, detail
+    )
+
+
+def _registration_of_opa(server):
+    """One call, and none when a later webhook changes the pod."""
+    bundle = base64.b64encode(server.ca_file.read_bytes()).decode()
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+    entry = {
+        "name": "opa.example.com",
+        "clientConfig": {"url": f"https://127.0.0.1:{server.port}/", "caBundle": bundle},
+        "rules": [rule],
+        "namespaceSelector": {"matchLabels": {"contender": "opa"}},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    kind, version = "MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1"
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": "opa"}, "webhooks": [entry]}

@@ -1,0 +1,36 @@
+"""A measured figure beside its target."""
+
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    what: str
+    value: float
+    unit: str
+    most: float | None = None  # the target
+    detail: str = ""
+
+    @property
+    def is_missed(self):
+        return self.most is not None and self.value > self.most
+
+    def row(self):
+        measured = _with_unit(self.value, self.unit) + (f" ({self.detail})" if self.detail else "")
+        target = "" if self.most is None else f"≤ {_with_unit(self.most, self.unit)}"
+        return f"| {self.what} | {measured} | {target}{' **missed**' if self.is_missed else ''} |"
+
+
+def table(figures):
+    return "\n".join(["| | Measured | Target |", "|---|---|---|", *(each.row() for each in figures)])
+
+
+def _with_unit(value, unit):
+    number = f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
+    return number + unit if unit == TIMES else f"{number} {unit}".strip()
+
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def microseconds(*seconds):
+    return " against ".join(f"{each * 1e6:,.0f}" for each in seconds) + " µs"
