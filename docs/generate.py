@@ -9,8 +9,8 @@ PAGE = Path(__file__).with_name("policy-reference.md")
 INTRODUCTION = """\
 # Reference
 
-Every key of a [policy](policy.md), and of a file for [`usher test`](commands.md#test). `python docs/generate.py`
-writes this page from the models.
+Every key of a [policy](policy.md), and of a file for [`usher test`](commands.md#test).
+`python docs/generate.py` writes this page from the models.
 """
 _SCALARS = {"string": "text", "integer": "number", "boolean": "true or false", "object": "object"}
 

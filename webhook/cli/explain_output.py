@@ -32,9 +32,9 @@ def show_explanation(it: Explanation) -> None:
     colour = "red" if it.is_finding else "green"
     show(styled(f"{it.title} in {it.namespace} ", bold=True), styled(_answer(it), colour, bold=True))
     if it.drift:
+        would = ", ".join(it.drift)
         _paragraph(
-            f"It is older than the policy, or slipped past the webhook: today it would {', '.join(it.drift)}.",
-            "yellow",
+            f"It is older than the policy, or slipped past the webhook: today it would {would}.", "yellow"
         )
     if it.scheduler_says:
         _paragraph(f"The scheduler says: {it.scheduler_says}")

@@ -10,7 +10,8 @@ from typing import Any
 from webhook.cluster.backoff import wait
 from webhook.cluster.client import Client, Json, named
 from webhook.cluster.informer import Informer
-from webhook.nodes.daemons import UNFINISHED_PODS, Daemons, DaemonSet, InitPod, required_inits
+from webhook.nodes.daemons import Daemons, DaemonSet, InitPod, required_inits
+from webhook.scheduling.pods import UNFINISHED_PODS
 
 log = logging.getLogger(__name__)
 

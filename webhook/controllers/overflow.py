@@ -9,11 +9,12 @@ from itertools import islice
 from webhook.cluster.errors import ApiError
 from webhook.cluster.informer import key_of
 from webhook.controllers.leader import Leader
-from webhook.controllers.overflow_cache import PODS, UNFINISHED, Cache, Holder, Waiting
+from webhook.controllers.overflow_cache import PODS, Cache, Holder, Waiting
 from webhook.placement import overflow
 from webhook.placement.overflow import OVERFLOW_LABEL, Verdict
 from webhook.policy.compiled import Policy, VirtualNode
 from webhook.scheduling.names import Json
+from webhook.scheduling.pods import UNFINISHED_PODS
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +122,7 @@ class Overflow:
     async def _fill(self, cache: Cache, virtual: VirtualNode, cap: int, ages: dict[str, str]) -> None:
         """The cache may be behind, so places are counted in a list that the API server makes now."""
         holders, claims = [], {}
-        selectors = {"labelSelector": f"{OVERFLOW_LABEL}={virtual.name}", "fieldSelector": UNFINISHED}
+        selectors = {"labelSelector": f"{OVERFLOW_LABEL}={virtual.name}", **UNFINISHED_PODS}
         async for page in self._client.pages(PODS, selectors):
             for pod in page["items"]:
                 key = key_of(pod)

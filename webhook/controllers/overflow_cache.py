@@ -13,9 +13,9 @@ from webhook.placement.overflow import OVERFLOW_LABEL, LiveNode, Verdict
 from webhook.policy.compiled import Policy, VirtualNode
 from webhook.runtime.namespaces import Namespaces
 from webhook.scheduling.names import Json
+from webhook.scheduling.pods import UNFINISHED_PODS
 
 PODS = "/api/v1/pods"
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _BETWEEN_LISTS = 1.0
 
 
@@ -53,7 +53,7 @@ class Cache:
         self._is_outdated = False
         self._changed_namespaces: set[str] = set()
         self._nodes = Informer(client, "/api/v1/nodes", slim=self._node, on_change=self._node_changed)
-        labelled = {"labelSelector": OVERFLOW_LABEL, "fieldSelector": UNFINISHED}
+        labelled = {"labelSelector": OVERFLOW_LABEL, **UNFINISHED_PODS}
         self._holders = Informer(
             client, PODS, params=labelled, slim=self.holder, on_change=self._holder_changed
         )

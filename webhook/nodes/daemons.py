@@ -8,8 +8,6 @@ from webhook.scheduling.names import INIT_LABEL_PREFIX, Json
 from webhook.scheduling.pods import EMPTY, controller_of, required_terms, selector_term
 from webhook.scheduling.tolerations import untolerated
 
-UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-
 _STARTING = (None, "ContainerCreating", "PodInitializing")
 _OPERATORS = {
     "In": "{key} in ({values})",

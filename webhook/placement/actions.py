@@ -62,6 +62,8 @@ def label_findings(
     """The check `node-labels`, if the node has it at this level."""
     if node.checks.get("node-labels") != level:
         return []
+    if not pod.selector and terms == [node.here]:  # the usual routed pod
+        return []
 
     def lacking(term: Term) -> Requirement | None:
         pod.budget.spend(5 * len(term.requirements))

@@ -76,6 +76,8 @@ class Subject(Candidate):
 
 
 def _one_for_each_check(findings: list[Finding]) -> list[Finding]:
+    if len({each.check for each in findings}) == len(findings):
+        return findings
     by_check: dict[str, list[Finding]] = {}
     for finding in findings:
         by_check.setdefault(finding.check, []).append(finding)

@@ -13,13 +13,13 @@ from webhook.placement.decision import Namespace
 from webhook.policy.compiled import Policy
 from webhook.reports import drift
 from webhook.reports.commands import Commands
-from webhook.reports.coverage import Coverage, labels_of
+from webhook.reports.coverage import Coverage
 from webhook.reports.drift_daemonsets import daemon_set_drift
 from webhook.reports.installation import Rules, is_forbidden, read_rules
 from webhook.reports.templates import Templates
 from webhook.scheduling import pods
 from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.pods import EMPTY, labels_of
 from webhook.scheduling.workloads import builtin_kind
 
 OnProgress = Callable[[int, int | None], None]  # the pods read so far, and how many there are

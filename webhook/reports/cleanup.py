@@ -7,11 +7,12 @@ from typing import NamedTuple
 from webhook.cluster.backoff import delay
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
-from webhook.nodes.daemons import UNFINISHED_PODS, required_inits
+from webhook.nodes.daemons import required_inits
 from webhook.nodes.node import Change, Node
 from webhook.policy.compiled import Policy
 from webhook.reports.installation import find_installation, served_policy
 from webhook.scheduling.names import NODE_LABEL_PREFIX
+from webhook.scheduling.pods import UNFINISHED_PODS
 from webhook.scheduling.text import counted
 
 _NODES = "/api/v1/nodes"

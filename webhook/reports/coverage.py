@@ -1,13 +1,8 @@
 """Which objects the API server sends to an entry of the webhook registration."""
 
 from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
-from webhook.scheduling.requirements import Labels, Requirement, first_unmet
-
-
-def labels_of(obj: Json) -> Labels:
-    labels: Labels = (obj.get("metadata") or EMPTY).get("labels") or EMPTY
-    return labels
+from webhook.scheduling.pods import EMPTY, labels_of
+from webhook.scheduling.requirements import Requirement, first_unmet
 
 
 class Coverage:

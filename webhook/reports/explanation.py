@@ -10,10 +10,10 @@ from webhook.placement.engine import place_pod
 from webhook.policy.compiled import NAMESPACE_VARIABLE, Policy
 from webhook.reports import drift
 from webhook.reports.anti_affinity import meant_rule
-from webhook.reports.fit import Obstacle, Placeable, labels_of
+from webhook.reports.fit import Obstacle, Placeable
 from webhook.reports.preview import Surroundings, patched
 from webhook.scheduling.names import HOSTNAME, Json
-from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.pods import EMPTY, labels_of
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.text import quoted
 from webhook.scheduling.workloads import future_pod

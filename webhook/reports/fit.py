@@ -31,7 +31,7 @@ class Placeable:
         ]
 
     def obstacles(self, node: Json) -> list[Obstacle]:
-        name, labels = node["metadata"]["name"], labels_of(node)
+        name, labels = node["metadata"]["name"], pods.labels_of(node)
         if self.node_name and name != self.node_name:
             return [Obstacle("nodeName", f"the pod's nodeName is {self.node_name}")]
         unmet = self.selector.unmet(name, labels) if self.selector else ()
@@ -39,7 +39,7 @@ class Placeable:
         return found + self._of_terms(name, labels) + self._of_taints(node.get("spec") or pods.EMPTY)
 
     def weight(self, node: Json) -> int:
-        name, labels = node["metadata"]["name"], labels_of(node)
+        name, labels = node["metadata"]["name"], pods.labels_of(node)
         return sum(weight for weight, term in self._preferred if term.admits(name, labels))
 
     def _of_terms(self, name: str, labels: Labels) -> list[Obstacle]:
@@ -67,7 +67,3 @@ class Placeable:
             for each in untolerated(self._tolerations, taints)
         )
         return list(dict.fromkeys(found))
-
-
-def labels_of(node: Json) -> Labels:
-    return node["metadata"].get("labels") or pods.EMPTY

@@ -64,10 +64,12 @@ def _keep_writing(ending: threading.Event) -> None:
 
 
 def _flush() -> None:
-    data = memoryview(b"".join(_line(_waiting.popleft()) for _ in range(len(_waiting))))
+    data = bytearray()
+    for _ in range(len(_waiting)):
+        data += _line(_waiting.popleft())  # One at a time: orjson gives even a short line a large buffer.
     with contextlib.suppress(OSError):
         while data:
-            data = data[os.write(2, data) :]
+            del data[: os.write(2, data)]
 
 
 def _line(entry: Json) -> bytes:

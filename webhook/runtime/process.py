@@ -10,6 +10,7 @@ import ssl
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
+from typing import Any
 
 import aiofastnet
 import uvloop
@@ -27,6 +28,13 @@ from webhook.runtime.policy_file import follow_file, read_policy_file
 from webhook.runtime.teams import Teams
 
 log = logging.getLogger(__name__)
+
+# The default buffers would let each connection keep 512 KiB, and a review is a few.
+_TLS_OPTIONS: dict[str, Any] = {
+    "ssl_handshake_timeout": 10,
+    "ssl_incoming_bio_size": 32 * 1024,
+    "ssl_outgoing_bio_size": 32 * 1024,
+}
 
 
 class StartError(Exception):
@@ -84,7 +92,7 @@ class Runtime:
                 port,
                 ssl=context,
                 backlog=1024,
-                ssl_handshake_timeout=10 if context else None,
+                **(_TLS_OPTIONS if context else {}),
             )
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error

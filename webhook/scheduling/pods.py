@@ -4,11 +4,17 @@ from collections.abc import Sequence
 
 from webhook.scheduling.budget import Budget
 from webhook.scheduling.names import NAMESPACE_NAME, REQUIRED, Json
-from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.requirements import Labels, Requirement
 from webhook.scheduling.terms import Term
 
 EMPTY: Json = {}  # stands in for an absent map; never written to
+UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+
+
+def labels_of(obj: Json) -> Labels:
+    labels: Labels = (obj.get("metadata") or EMPTY).get("labels") or EMPTY
+    return labels
 
 
 def controller_of(metadata: Json) -> Json | None:

@@ -6,7 +6,7 @@ import time
 import traceback
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
+from aiohttp.http import HttpProcessingError, HttpVersion11
 
 from webhook.cluster.errors import ClusterError
 from webhook.server.admission import Admission, NoPolicyError
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 MAX_REVIEW = 8 * 1024 * 1024
 _ROUTES = {f"/{path}": path for path in PATHS}
-_JSON = {"Content-Type": "application/json"}
+_QUICK_RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 _BODY_TIMEOUT = 30  # no webhook is given longer
 # Bodies that are still arriving share a bound on memory, which ordinary reviews are not held to.
 _ORDINARY_BODY = 128 * 1024
@@ -30,6 +30,22 @@ class _RefusalError(Exception):
         self.status, self.result = status, result
 
 
+class _QuickResponse(web.StreamResponse):
+    """A 200 on a connection that stays open. aiohttp's general way with headers costs a tenth of a review."""
+
+    keep_alive = True
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__()
+        self._answer = body
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        await request.writer.write(_QUICK_RESPONSE % (len(self._answer), self._answer))
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        """All is written."""
+
+
 class Handler:
     def __init__(self, admission: Admission, recorder: Recorder) -> None:
         self.is_draining = False
@@ -37,7 +53,7 @@ class Handler:
         self._admission, self._recorder = admission, recorder
         self._buffered = 0
 
-    async def handle(self, request: web.BaseRequest) -> web.Response:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self.last_request = began = time.monotonic()
         path = _ROUTES.get(request.rel_url.raw_path)
         if path is None:
@@ -46,7 +62,10 @@ class Handler:
             response = web.Response(status=405, text="use POST\n", headers={"Allow": "POST"})
         else:
             try:
-                response = await self._review(path, await self._read(request), began)
+                answer = await self._review(path, await self._read(request), began)
+                if request.keep_alive and request.version == HttpVersion11 and not self.is_draining:
+                    return _QuickResponse(answer)
+                response = web.Response(body=answer, content_type="application/json")
             except _RefusalError as refusal:
                 self._recorder.count(path, refusal.result, time.monotonic() - began)
                 level = logging.ERROR if refusal.result == "error" else logging.WARNING
@@ -58,7 +77,7 @@ class Handler:
             response.force_close()
         return response
 
-    async def _review(self, path: str, body: bytes | bytearray, began: float) -> web.Response:
+    async def _review(self, path: str, body: bytes | bytearray, began: float) -> bytes:
         try:
             review = Review(body)
         except MalformedError as error:
@@ -69,7 +88,7 @@ class Handler:
         except Exception as error:
             raise _failure(review, error) from None
         self._recorder.decided(path, review, decision, time.monotonic() - began)
-        return web.Response(body=answer, headers=_JSON)
+        return answer
 
     async def _read(self, request: web.BaseRequest) -> bytes | bytearray:
         if request.headers.get("Content-Encoding", "identity") != "identity":
