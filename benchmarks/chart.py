@@ -7,7 +7,7 @@ from benchmarks.contenders import USHER
 _PANELS = (
     ("CPU a review, µs", lambda each: each.cpu * 1e6),
     ("p99 latency at 16 connections, ms", lambda each: each.p99 * 1e3),
-    ("Peak memory, MB", lambda each: each.megabytes),
+    ("Peak memory, MiB", lambda each: each.mebibytes),
 )
 _LEFT, _LONGEST, _ROW = 150, 420, 22
 

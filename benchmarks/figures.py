@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+TIMES = "\N{MULTIPLICATION SIGN}"
+
 
 class Figure(NamedTuple):
     what: str
@@ -27,9 +29,6 @@ def table(figures):
 def _with_unit(value, unit):
     number = f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
     return number + unit if unit == TIMES else f"{number} {unit}".strip()
-
-
-TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def microseconds(*seconds):

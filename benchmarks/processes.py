@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 
 class Finished(NamedTuple):
     seconds: float
-    megabytes: float
+    mebibytes: float
     status: int
     output: str
 
@@ -37,10 +37,10 @@ def cpu_seconds(process):
     return time.clock_gettime(~process.pid << 3 | 2)  # what clock_getcpuclockid(3) gives
 
 
-def peak_megabytes(process):
-    """The most that has been resident, in millions of bytes."""
+def peak_mebibytes(process):
+    """The most that has been resident, in MiB, as Kubernetes states limits."""
     status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
 def run_command(*arguments):
@@ -51,7 +51,7 @@ def run_command(*arguments):
         process = subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, env=clean_environment())
         while process.poll() is None:
             with contextlib.suppress(TypeError):  # It has just ended.
-                peak = peak_megabytes(process)
+                peak = peak_mebibytes(process)
             time.sleep(0.005)
         seconds = time.perf_counter() - began
         assert process.returncode in (0, 1), process.stderr.read()

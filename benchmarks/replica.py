@@ -8,7 +8,7 @@ from benchmarks import samples
 from benchmarks.clusters import NAME, create_all, namespace, policy_configmap
 from benchmarks.figures import Figure
 from benchmarks.load import Load, admitted, interleaved
-from benchmarks.processes import peak_megabytes, seconds_until
+from benchmarks.processes import peak_mebibytes, seconds_until
 from benchmarks.sizes import compared
 from tests.support.binaries import NEWEST
 from tests.support.control_plane import ControlPlane
@@ -16,6 +16,8 @@ from tests.support.helm import CHART
 from tests.support.registration import configurations
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
+
+_CRD = "placementpolicies.pod-usher.io"
 
 
 def measure():
@@ -46,9 +48,9 @@ def _start(cluster):
     for _ in range(5):
         with _replica(cluster, "one", *flags, wait=False) as usher:
             starts.append(seconds_until(usher.ready))
-            memory = peak_megabytes(usher.process)
+            memory = peak_mebibytes(usher.process)
     yield Figure("From start to Ready, the slowest of five", max(starts), "s", 3)
-    yield Figure("Memory with a cluster", memory, "MB", 100)
+    yield Figure("Memory with a cluster", memory, "MiB", 100)
 
 
 def _rules(cluster):
@@ -58,7 +60,7 @@ def _rules(cluster):
         rounds = interleaved({"one": Load(one, review), "thousand": Load(thousand, review)}, 15, 0.5)
         yield compared("1,000 rules against one: CPU", rounds["thousand"], rounds["one"], 1.25)
         yield Figure(
-            "Memory with 1,000 rules and 5,000 namespaces", peak_megabytes(thousand.process), "MB", 100
+            "Memory with 1,000 rules and 5,000 namespaces", peak_mebibytes(thousand.process), "MiB", 100
         )
 
         def edit(name):
@@ -96,9 +98,6 @@ def _teams(cluster):
 
         slowest = max(edit(f"own-{number}") for number in range(10))
         yield Figure("From a PlacementPolicy's edit to its effect, the slowest of ten", slowest, "s", 2)
-
-
-_CRD = "placementpolicies.pod-usher.io"
 
 
 def _text_of(api, configmap):

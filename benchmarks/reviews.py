@@ -6,7 +6,7 @@ from benchmarks import samples
 from benchmarks.contenders import BARE, OPA, OPA_UNCHECKED, USHER, webhooks
 from benchmarks.figures import TIMES, Figure, microseconds
 from benchmarks.load import Load, cpu, cpu_ratio, interleaved, percentile
-from benchmarks.processes import peak_megabytes
+from benchmarks.processes import peak_mebibytes
 
 
 class Standing(NamedTuple):
@@ -14,14 +14,14 @@ class Standing(NamedTuple):
     cpu: float
     p50: float
     p99: float
-    megabytes: float
+    mebibytes: float
 
 
 def measure(standings):
     """Also fills `standings`, for the chart."""
     with webhooks() as servers:
         rounds = interleaved({name: Load(each, samples.review()) for name, each in servers.items()}, 15, 1)
-        memory = {name: peak_megabytes(each.process) for name, each in servers.items()}
+        memory = {name: peak_mebibytes(each.process) for name, each in servers.items()}
     of = {
         name: Standing(name, cpu(each), percentile(each, 50), percentile(each, 99), memory[name])
         for name, each in rounds.items()
@@ -38,4 +38,4 @@ def measure(standings):
     mine, other = of[USHER].p99, of[OPA].p99
     detail = f"{mine * 1e3:.1f} against {other * 1e3:.1f} ms"
     yield Figure("p99 latency at 16 connections, against OPA", mine / other, TIMES, 1 / 4, detail)
-    yield Figure("Memory without a cluster", memory[USHER], "MB", 70, f"OPA: {memory[OPA]:.0f} MB")
+    yield Figure("Memory without a cluster", memory[USHER], "MiB", 70, f"OPA: {memory[OPA]:.0f} MiB")

@@ -2,14 +2,18 @@
 
 import gc
 import statistics
+import tempfile
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import samples
+from benchmarks.clusters import namespace
 from benchmarks.figures import TIMES, Figure, microseconds
 from benchmarks.load import Load, admitted, cpu, cpu_ratio, interleaved
-from benchmarks.processes import serving
+from benchmarks.processes import peak_mebibytes, run_command, serving
+from tests.support.binaries import NEWEST
+from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
@@ -25,15 +29,17 @@ def measure():
 
 def _pods():
     small, large = samples.review(), samples.large_review(10)
-    with serving(samples.ONE_RULE) as usher:
-        rounds = interleaved({"small": Load(usher, small), "large": Load(usher, large)}, 7, 0.5)
+    with serving(samples.ONE_RULE) as one, serving(samples.ONE_RULE) as other:
+        rounds = interleaved({"small": Load(one, small), "large": Load(other, large)}, 7, 0.5)
+        memory = peak_mebibytes(other.process) / peak_mebibytes(one.process)
     yield compared("A pod of ten times the size: CPU", rounds["large"], rounds["small"], 10)
 
     def peak(review):
         body, policy = samples.compact(review), default_policy()
         return _peak_bytes(lambda: place_pod(policy, Review(body).object, Namespace("shop")))
 
-    yield Figure("A pod of ten times the size: memory", peak(large) / peak(small), TIMES, 10)
+    detail = f"what one review allocates: {peak(large) / peak(small):.1f}{TIMES}"
+    yield Figure("A pod of ten times the size: the replica's memory", memory, TIMES, 10, detail)
 
 
 def _policies():
@@ -47,17 +53,34 @@ def _policies():
         gc.enable()
         return time.process_time() - began
 
-    pairs = [(seconds(large), statistics.mean(seconds(small) for _ in range(10))) for _ in range(5)]
-    ratio, slowest = statistics.median(a / b for a, b in pairs), statistics.median(a for a, _ in pairs)
-    what = "A policy of ten times the size"
-    yield Figure(f"{what}: time to load", ratio, TIMES, 10, f"{slowest:.1f} s for 1 MiB")
+    def check(text):
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(text)
+            file.flush()
+            return run_command("check", file.name)
+
+    # The process as a user meets it, and beside it the loading alone, without the cost of starting.
+    runs = [(check(large), check(small)) for _ in range(3)]
+    what, first = "A policy of ten times the size", runs[0][0]
+    alone = statistics.median(
+        seconds(large) / statistics.mean(seconds(small) for _ in range(10)) for _ in range(3)
+    )
+    ratio = statistics.median(a.seconds / b.seconds for a, b in runs)
+    detail = f"{first.seconds:.1f} s for 1 MiB; loading alone: {alone:.1f}{TIMES}"
+    yield Figure(f"{what}: time of `usher check`", ratio, TIMES, 10, detail)
     peaks = [_peak_bytes(lambda text=text: load_file(text, "policy")) for text in (large, small)]
-    yield Figure(f"{what}: memory to load", peaks[0] / peaks[1], TIMES, 10, f"{peaks[0] / 1e6:.0f} MB")
+    detail = f"{first.mebibytes:.0f} MiB; loading alone: {peaks[0] / peaks[1]:.1f}{TIMES}"
+    yield Figure(f"{what}: its memory", first.mebibytes / runs[0][1].mebibytes, TIMES, 10, detail)
 
 
 def _reloads():
     longest = 0
-    with serving(samples.ONE_RULE) as usher, ThreadPoolExecutor(1) as thread:
+    with (
+        ControlPlane(NEWEST) as cluster,
+        serving(samples.ONE_RULE, "--kubeconfig", cluster.kubeconfig) as usher,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        cluster.api.create(namespace("shop"))
         expected = admitted(usher, samples.review())[0]
 
         def reload(text):

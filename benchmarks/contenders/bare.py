@@ -1,7 +1,7 @@
 """The floor for an aiohttp webhook: parse the review, return a fixed patch. `bare.py PORT CERT_DIR PATCH`.
 
-It has Usher's own stack (aiohttp's low-level server, uvloop, aiofastnet, orjson), so that the difference
-between the two is Usher's work alone.
+It has Usher's own stack (aiohttp's low-level server, uvloop, aiofastnet, orjson), which makes it
+the hardest such floor.
 """
 
 import asyncio
