@@ -66,7 +66,7 @@ def measure_nodes():
 
         def init_pod(name):
             made = pod(name, {"app": "disk"}, "DaemonSet", nodeName=name)
-            made["metadata"]["namespace"] = "default"
+            made["metadata"] |= {"namespace": "default", "generateName": "disk-"}
             made["metadata"]["ownerReferences"][0] |= {"name": "disk", "uid": daemon_set["metadata"]["uid"]}
             return made
 
