@@ -101,7 +101,8 @@ def test_a_new_policy_is_judged_against_what_was_submitted(lab, space):
     (finding,) = findings(lab, space, policy={"rules": [OFF_OLD | {"excludeHosts": ["new"]}]})
     assert finding["id"] == "outdated"
     assert finding["message"] == (
-        "would require kubernetes.io/hostname NotIn [new], no longer require kubernetes.io/hostname NotIn [old]"
+        "would require kubernetes.io/hostname NotIn [new], "
+        "no longer require kubernetes.io/hostname NotIn [old]"
     )
     assert finding["misplacedPods"] == finding["pods"]
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support.damage import each_damaged
 from tests.support.engine import policy, rule
 from tests.support.objects import affinity, container, expression, pod, term
 from tests.teams.objects import rules, team_policy
@@ -106,3 +107,22 @@ def test_the_search_for_mistakes_ends(written):
 def test_a_mistake_far_into_a_list_keeps_its_place():
     compiled = compile_team_policy(team_policy("a", rule(excludeHosts=[*VALUES[:2500], "{a} b"])), EMPTY)
     assert str(compiled.error).startswith('spec.rules[0].excludeHosts[2500]: "{a} b" is not a host name')
+
+
+def test_wrong_types_and_nulls_at_every_level_are_mistakes_or_harmless():
+    zone = term(expression("zone", "In", "$(namespace)"))
+    everything = rule(
+        match={"podSelector": {"matchLabels": {"a": "b"}}, "images": ["*"], "ownerKinds": ["Job"]},
+        tolerations=[{"key": "k", "effect": "NoExecute", "tolerationSeconds": 5}],
+        nodeAffinity={"required": [zone], "preferred": [{"weight": 1, "preference": zone}]},
+        nodeSelector={"disk": "ssd"},
+        excludeHosts=["old"],
+    )
+    sound, outcomes = team_policy("team", everything), set()
+    for spec in each_damaged(sound["spec"]):
+        compiled = compile_team_policy(sound | {"spec": spec}, EMPTY)
+        decision = place_pod(
+            EMPTY, pod(labels={"a": "b"}, owner="Job"), Namespace("shop", {}, compiled.rules)
+        )
+        outcomes.add((bool(compiled.rules), bool(decision.patch)))
+    assert outcomes == {(False, False), (True, False), (True, True)}

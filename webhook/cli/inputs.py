@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import click
 
@@ -62,16 +62,24 @@ def read_input(path: str) -> bytes:
             if seen.get("stdin"):
                 raise click.UsageError("stdin (-) can be read only once")
             seen["stdin"] = True
-            data = sys.stdin.buffer.read(_LARGEST_INPUT + 1)
+            data = _read_to_limit(sys.stdin.buffer)
         else:
             with Path(path).open("rb") as file:
-                data = file.read(_LARGEST_INPUT + 1)
+                data = _read_to_limit(file)
     except (OSError, ValueError) as error:  # The second is for a NUL in the path.
         raise UnreadableError(
             f"cannot read {source_name(path)}: {getattr(error, 'strerror', error)}"
         ) from None
     if len(data) > _LARGEST_INPUT:
         raise UnreadableError(f"{source_name(path)} is larger than {_LARGEST_INPUT // 2**20} MiB")
+    return bytes(data)
+
+
+def _read_to_limit(file: BinaryIO) -> bytearray:
+    """In pieces, as one `read` would reserve the whole limit at once."""
+    data = bytearray()
+    while len(data) <= _LARGEST_INPUT and (piece := file.read(2**20)):
+        data += piece
     return data
 
 

@@ -8,11 +8,12 @@ from webhook.policy.load import MAX_FILE, load_file
 from webhook.runtime.live import LivePolicy
 
 _INTERVAL = 0.3
+MOST_READ = 2 * MAX_FILE + 1  # UTF-16 takes twice the room
 
 
 def read_policy_file(path: str) -> bytes:
     with Path(path).open("rb") as file:
-        return file.read(2 * MAX_FILE + 1)  # UTF-16 takes twice the room
+        return file.read(MOST_READ)
 
 
 async def follow_file(path: str, loaded: bytes, live: LivePolicy) -> None:

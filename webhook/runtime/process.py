@@ -24,7 +24,7 @@ from webhook.runtime.live import LivePolicy
 from webhook.runtime.metrics import Metrics
 from webhook.runtime.namespaces import Namespaces
 from webhook.runtime.policy_configmap import PolicyConfigMap
-from webhook.runtime.policy_file import follow_file, read_policy_file
+from webhook.runtime.policy_file import MOST_READ, follow_file, read_policy_file
 from webhook.runtime.teams import Teams
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ class Runtime:
             self.live.replace(default_policy())
         else:
             try:
-                data = sys.stdin.buffer.read() if path == "-" else read_policy_file(path)
+                data = sys.stdin.buffer.read(MOST_READ) if path == "-" else read_policy_file(path)
             except OSError as error:
                 raise StartError(f"cannot read {path}: {error.strerror}") from None
             self.live.replace(load_file(data, path))

@@ -16,6 +16,7 @@ from webhook.server.review import MalformedError, Review
 log = logging.getLogger(__name__)
 
 MAX_REVIEW = 8 * 1024 * 1024
+MAX_VALUES = 250_000  # Parsed, each takes up to 250 bytes: 8 MiB of `{},` would exhaust the memory limit.
 _ROUTES = {f"/{path}": path for path in PATHS}
 _QUICK_RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 _BODY_TIMEOUT = 30  # no webhook is given longer
@@ -78,6 +79,10 @@ class Handler:
         return response
 
     async def _review(self, path: str, body: bytes | bytearray, began: float) -> bytes:
+        if len(body) > MAX_VALUES and sum(map(body.count, b"[{,")) > MAX_VALUES:
+            raise _RefusalError(
+                413, "oversized", f"a review may hold at most {MAX_VALUES:,} brackets and commas"
+            )
         try:
             review = Review(body)
         except MalformedError as error:
