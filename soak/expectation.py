@@ -1,4 +1,4 @@
-"""The policies, the pods, and what each must make of each. Written out by hand, with no use of the engine.
+"""The policies, the pods, and what each must make of each. Spelled out, with no use of the engine.
 
 Every good policy has a generation of its own, so a stored pod shows which policy admitted it.
 """
@@ -20,7 +20,7 @@ from tests.support.objects import (
 
 POOLED, SHARED = "pooled", "shared"  # namespaces; the first has the label own-pool
 EXCLUDED = "pod-usher.node-restriction.kubernetes.io/excluded.spares"
-LIMITS = [container(resources={"limits": {"cpu": "1", "memory": "256Mi"}})]
+_LIMITS = [container(resources={"limits": {"cpu": "1", "memory": "256Mi"}})]
 _ZONES = [expression("zone", "In", "a"), expression("zone", "In", "b")]
 _APP = {"app": "soak"}
 
@@ -29,10 +29,11 @@ PODS = {
     "plain": (SHARED, pod(labels=_APP)),
     "pooled": (POOLED, pod(labels=_APP, annotations={"note": "kept"})),
     "zoned": (POOLED, pod(labels=_APP, affinity=affinity(*map(term, _ZONES)))),
-    "routed": (SHARED, pod(labels=_APP | ZUN_LABEL, containers=LIMITS)),
+    "routed": (SHARED, pod(labels=_APP | ZUN_LABEL)),
+    "limited": (SHARED, pod(labels=_APP | ZUN_LABEL, containers=_LIMITS)),
     "clashing": (POOLED, pod(labels=_APP, nodeSelector={"pool": "another"})),
 }
-DENIALS = {"clashing": 'denied the request: rule "pools"'}
+DENIALS = {"clashing": 'denied the request: rule "pools"', "limited": "cannot run this pod: [limits]"}
 
 
 def policy(generation):

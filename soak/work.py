@@ -5,7 +5,7 @@ import json
 import time
 from datetime import UTC, datetime
 
-from soak.expectation import DENIALS, EXCLUDED, LIMITS, PODS, POOLED, SHARED, essence, expected
+from soak.expectation import DENIALS, EXCLUDED, PODS, POOLED, SHARED, essence, expected
 from soak.record import Failure
 from tests.support.api import RefusedError
 from tests.support.objects import ZUN_TAINT, node, pod
@@ -84,7 +84,7 @@ class Work:
         self._installation.discard("nodes", name)
 
     def _overflow_a_pod(self, name):
-        self._installation.ensure(pod(name, {"app": "burst"}, containers=LIMITS), SHARED)
+        self._installation.ensure(pod(name, {"app": "burst"}), SHARED)
         api = self._installation.api
         condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
         status = {"conditions": [condition | {"lastTransitionTime": f"{datetime.now(UTC):%FT%TZ}"}]}

@@ -101,7 +101,7 @@ def test_the_output_that_is_shown(shell, page, text):
 def test_a_policy_or_values(shell, tmp_path, page, text):
     written = yaml.safe_load(text)
     (tmp_path / "shown.yaml").write_text(text)
-    if page == "install.md":
+    if page == "install.md" or "script:" in text:
         assert render(written) != render({})
     elif "initContainers" in written:
         assert (
