@@ -117,6 +117,14 @@ def test_the_reference_is_current():
     assert generator["PAGE"].read_text() == generator["generated"](), "run docs/generate.py"
 
 
+def test_the_readme_repeats_current_figures():
+    said = (ROOT / "README.md").read_text().partition("## Figures")[2]
+    figures = re.findall(r"\d+\.\d+(?:\N{MULTIPLICATION SIGN}| MiB)", said)
+    table = (ROOT / "docs" / "performance.md").read_text()
+    assert figures
+    assert [each for each in figures if f"| {each}" not in table] == []
+
+
 def test_the_table_of_flags_is_complete():
     table = (ROOT / "docs" / "commands.md").read_text().partition("## serve and control")[2]
     listed = {
