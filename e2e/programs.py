@@ -1,4 +1,4 @@
-"""Gathers the node's programs in one folder, and fetches Helm, as the cluster's network has no way out."""
+"""Gathers the node's programs in one folder and fetches the rest: the cluster's network has no way out."""
 
 import shutil
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.support.binaries import ETCD, KUBECTL, NEWEST, SERVERS, fetch
 from tests.support.helm import HELM
 
+PROMETHEUS = "prometheus ==2.34.0"  # Debian's build, which brings promtool, cannot discover pods.
 PROGRAMS = {
     ETCD: ["etcd"],
     KUBECTL: ["kubectl"],
@@ -19,5 +20,5 @@ if __name__ == "__main__":
     for spec, names in PROGRAMS.items():
         for name in names:
             shutil.copy(fetch(spec) / name, folder)
-    for spec in HELM.values():
+    for spec in (*HELM.values(), PROMETHEUS):
         fetch(spec)

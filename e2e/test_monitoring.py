@@ -10,8 +10,10 @@ import pytest
 import requests
 import yaml
 
+from e2e.programs import PROMETHEUS
 from e2e.release import CA_FILE, PATIENCE, POLICY, SERVER, TOKEN, Release, api, routed, try_pod
 from tests.support.api import RefusedError
+from tests.support.binaries import fetch
 from tests.support.helm import CHART, RELEASE
 from tests.support.objects import workload
 from tests.support.waiting import eventually, free_port
@@ -93,7 +95,7 @@ def prometheus(release, tmp_path_factory):
         f"--web.listen-address={address}",
     ]
     with (
-        subprocess.Popen(["prometheus", "--log.level=warn", *flags]) as process,
+        subprocess.Popen([fetch(PROMETHEUS) / "prometheus", "--log.level=warn", *flags]) as process,
         requests.Session() as session,
     ):
         session.trust_env = False
@@ -111,7 +113,10 @@ def prometheus(release, tmp_path_factory):
 
 def test_promtool_passes_the_unit_tests_of_every_alert():
     done = subprocess.run(
-        ["promtool", "test", "rules", ALERT_TESTS], capture_output=True, text=True, check=False
+        ["promtool", "test", "rules", ALERT_TESTS],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert set(re.findall(r'alertname="(\w+)"', ALERT_TESTS.read_text())) == {rule["alert"] for rule in RULES}
