@@ -131,3 +131,10 @@ def test_markup_and_control_characters_print_as_text_and_survive(output):
     assert f"Warning: pod/{SHOWN}" in result.stderr
     if output in ("yaml", "json"):
         assert yaml.safe_load(result.stdout)["metadata"]["labels"] == subject["metadata"]["labels"]
+
+
+@pytest.mark.parametrize("kind", ["pod", "POD", "Pod.", " Pod"])
+def test_a_mistyped_kind_is_named_and_not_passed_over(kind):
+    mistyped = pod() | {"kind": kind}
+    assert 'did you mean "Pod"?' in usher("mutate", write("pod.yaml", mistyped), status=2).stderr
+    assert usher("mutate", write("own.yaml", mistyped | {"apiVersion": "example.com/v1"})).stdout

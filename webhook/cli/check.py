@@ -4,7 +4,14 @@ import sys
 
 import click
 
-from webhook.cli.inputs import namespace_option, output_option, read_input, read_policy, source_name
+from webhook.cli.inputs import (
+    namespace_option,
+    output_option,
+    policy_option,
+    read_input,
+    read_policy,
+    source_name,
+)
 from webhook.cli.terminal import FINDING, say, show, show_json, styled
 from webhook.policy.mistakes import InvalidError
 from webhook.reports.verdict import judge_file
@@ -13,14 +20,7 @@ from webhook.scheduling.text import counted
 
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True))
-@click.option(
-    "-p",
-    "--policy",
-    "policy_file",
-    metavar="FILE",
-    type=click.Path(allow_dash=True),
-    help="For PlacementPolicies: the cluster's policy.  [default: the embedded policy]",
-)
+@policy_option("the embedded policy", "For PlacementPolicies: the cluster's policy.")
 @namespace_option
 @output_option("text", "json")
 def check(file: str, policy_file: str | None, namespace: str, output: str) -> None:

@@ -1,16 +1,16 @@
 """Reaching a cluster by kubectl's conventions. Cheap to import, for commands that also run offline."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from webhook.cli.inputs import F, policy_option
 from webhook.cli.terminal import say
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client
 
-F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 _kubeconfig_option = click.option(
@@ -18,14 +18,7 @@ _kubeconfig_option = click.option(
 )
 _context_option = click.option("--context", metavar="NAME", help="[default: the current context]")
 
-installed_policy_option = click.option(
-    "-p",
-    "--policy",
-    "policy_file",
-    metavar="FILE",
-    type=click.Path(allow_dash=True),
-    help="A policy, or a ConfigMap that holds one.  [default: the installed policy]",
-)
+installed_policy_option = policy_option("the installed policy")
 
 
 def cluster_options(command: F) -> F:

@@ -1,17 +1,16 @@
 """The flags that `serve` and `control` share. Each is also the variable USHER_<FLAG>."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from webhook.cli.inputs import valid_namespace
+from webhook.cli.inputs import F, valid_namespace
 from webhook.cli.terminal import UNUSABLE, fail
 from webhook.runtime import process
 from webhook.scheduling.names import is_dns_subdomain
 from webhook.scheduling.text import quoted
 
-F = TypeVar("F", bound=Callable[..., Any])
 PORT = click.IntRange(1, 65535)
 
 

@@ -9,7 +9,7 @@ import click
 
 from webhook.cli.cluster import cluster_options, with_cluster
 from webhook.cli.explain_output import as_json, show_explanation
-from webhook.cli.inputs import output_option, read_objects, read_policy, valid_namespace
+from webhook.cli.inputs import output_option, policy_option, read_objects, read_policy, valid_namespace
 from webhook.cli.terminal import FINDING, UnreadableError, say, show, show_json
 from webhook.reports.explanation import Explanation, explain_manifest
 from webhook.reports.preview import Surroundings
@@ -27,14 +27,7 @@ _LIVE = re.compile(r"(?:pods?|po)/([^/]*)(?<!\.yaml)(?<!\.yml)(?<!\.json)", re.I
 @click.argument(
     "targets", metavar="FILE...|pod/NAME", nargs=-1, required=True, type=click.Path(allow_dash=True)
 )
-@click.option(
-    "-p",
-    "--policy",
-    "policy_file",
-    metavar="FILE",
-    type=click.Path(allow_dash=True),
-    help="A policy, or a ConfigMap that holds one.  [default: embedded for files, installed for pod/NAME]",
-)
+@policy_option("embedded for files, installed for pod/NAME")
 @click.option(
     "-n",
     "--namespace",

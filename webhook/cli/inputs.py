@@ -26,14 +26,19 @@ def valid_namespace(_context: click.Context, _parameter: click.Parameter, name: 
     return name
 
 
-policy_option = click.option(
-    "-p",
-    "--policy",
-    "policy_file",
-    metavar="FILE",
-    type=click.Path(allow_dash=True),
-    help="A policy, or a ConfigMap that holds one.  [default: the embedded policy]",
-)
+def policy_option(
+    default: str, meaning: str = "A policy, or a ConfigMap that holds one."
+) -> Callable[[F], F]:
+    return click.option(
+        "-p",
+        "--policy",
+        "policy_file",
+        metavar="FILE",
+        type=click.Path(allow_dash=True),
+        help=f"{meaning}  [default: {default}]",
+    )
+
+
 namespace_option = click.option(
     "-n",
     "--namespace",

@@ -16,7 +16,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True))
-@policy_option
+@policy_option("the embedded policy")
 @namespace_option
 @output_option("yaml", "json", "patch", "diff")
 def mutate(files: tuple[str, ...], policy_file: str | None, namespace: str, output: str) -> None:

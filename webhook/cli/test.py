@@ -11,7 +11,14 @@ from xml.etree import ElementTree
 
 import click
 
-from webhook.cli.inputs import output_option, read_input, read_objects, read_policy, source_name
+from webhook.cli.inputs import (
+    output_option,
+    policy_option,
+    read_input,
+    read_objects,
+    read_policy,
+    source_name,
+)
 from webhook.cli.terminal import FINDING, UNUSABLE, UnreadableError, show, show_json, styled
 from webhook.policy.compiled import Policy
 from webhook.policy.mistakes import InvalidError
@@ -31,14 +38,7 @@ class _Suite(NamedTuple):
 
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(allow_dash=True))
-@click.option(
-    "-p",
-    "--policy",
-    "policy_file",
-    metavar="FILE",
-    type=click.Path(allow_dash=True),
-    help="A policy, or a ConfigMap that holds one.  [default: the one that each test file names]",
-)
+@policy_option("the one that each test file names")
 @output_option("text", "json", "junit")
 def test(paths: tuple[str, ...], policy_file: str | None, output: str) -> None:
     """Run test cases against a policy, without a cluster.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from webhook.policy.mistakes import InvalidError, Mistake
 from webhook.reports.escapes import OBEYED, escaped
 from webhook.scheduling.names import Json
 from webhook.scheduling.shape import OTHER, SHAPES, Shape, wrong_type
+from webhook.scheduling.text import quoted
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind, template_of
 
 _BOOLEANS = {
@@ -24,6 +26,7 @@ _BOOLEANS = {
 }
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO]?[0-7]{1,22}|0[bB][01]{1,64}|0|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_KINDS = {kind.lower(): kind for kind in (*SHAPES, teams.KIND)}
 _SPACE = re.compile(r"\s*")
 
 
@@ -78,6 +81,9 @@ def manifests_in(value: Any, source: str, line: int | None, depth: int = 0) -> I
         return
     if not isinstance(value, dict) or not isinstance(value.get("kind"), str):
         raise InvalidError(source, [Mistake(line, "", "this is not a Kubernetes object: it has no kind")])
+    if meant := _meant_kind(value):
+        problem = f'{quoted(value["kind"])} is not a kind; did you mean "{meant}"?'
+        raise InvalidError(source, [Mistake(line, "kind", problem)])
     kind = builtin_kind(value) or ""
     try:
         obj = _resolved(value, SHAPES.get(kind, OTHER), 0)
@@ -88,6 +94,16 @@ def manifests_in(value: Any, source: str, line: int | None, depth: int = 0) -> I
     if problem := wrong_type(obj, SHAPES.get(kind, OTHER)) or _lack(kind, obj):
         raise InvalidError(source, [Mistake(line, "", f"{value['kind']}: {problem}")])
     yield Manifest(obj, source, line, value if isinstance(value, Map) else obj)
+
+
+def _meant_kind(obj: Json) -> str | None:
+    """Unknown kinds pass through, so `kind: pod` would be passed over without a word."""
+    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", obj["kind"]))).lower()
+    meant = _KINDS.get(letters)
+    if meant is None or meant == obj["kind"]:
+        return None
+    mended = {**obj, "kind": meant}
+    return meant if builtin_kind(mended) or is_team_policy(mended) else None
 
 
 def _lack(kind: str, obj: Json) -> str | None:
