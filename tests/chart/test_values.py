@@ -96,6 +96,11 @@ def test_a_file_that_a_configmap_would_garble_is_refused(encoding, major, tmp_pa
         render(None, f"--set-file=policy={tmp_path}/policy.yaml", major=major)
 
 
+def test_the_name_of_a_file_is_no_policy():
+    with pytest.raises(HelmError, match="--set-file"):
+        render(None, "--set=policy=examples/policy.yaml")
+
+
 def test_only_the_configmap_depends_on_the_policy():
     init = {"daemonSet": {"namespace": "a", "name": "b"}, "startupTaint": "example.com/cni"}
     plain, other = render(), render({"policy": {"mode": "Disabled", "nodeInit": {"cni": init}}})

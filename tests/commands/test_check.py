@@ -175,3 +175,41 @@ def test_markup_and_control_characters_print_as_text():
     assert is_inert(result.stderr)
     assert is_inert(usher("check", "p.yaml", "-o", "json", status=1).stdout)
     assert usher("check", HOSTILE, status=2).stderr == f"cannot read {SHOWN}: No such file or directory\n"
+
+
+@pytest.mark.parametrize(
+    ("match", "text"),
+    [
+        ({"namespaces": ["shop-.*"]}, "no namespace has a dot"),
+        ({"serviceAccounts": ["shop/default"]}, "without its namespace"),
+        ({"ownerKinds": ["Deployments"]}, "singular"),
+        ({"ownerKinds": ["DaemonSet"]}, "only tolerations"),
+        ({"ownerKinds": ["Job"]}, "restart-policy"),
+    ],
+)
+def test_it_warns_of_a_natural_guess_unless_another_entry_works(match, text):
+    (warning,) = warnings(policy_file(rule(match=match, route={"to": "zun"})))
+    assert text in warning
+    wider = {field: [*entries, "statefulset"] for field, entries in match.items()}
+    assert warnings(policy_file(rule(match=wider, route={"to": "zun"}))) == []
+
+
+def test_a_placement_policy_must_quote_what_kubectl_would_not_read_as_text():
+    text = json.dumps(team_policy(rule(nodeSelector={"a": "true"})))
+    usher("check", write("team.yaml", f"# as YAML\n{text}"))
+    result = usher("check", write("team.yaml", "# as YAML\n" + text.replace('"true"', "true")), status=1)
+    assert "spec.rules[0].nodeSelector.a: Kubernetes does not read this as text" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "text"),
+    [
+        (["check", "policy.test.yaml"], 1, "a file for `usher test`"),
+        (["explain", "policy.yaml", "pod.yaml"], 2, "policy.yaml is a policy; pass it with -p"),
+        (["mutate", "."], 2, "policy.yaml is a policy; pass it with -p"),
+        (["explain", "deploy/web"], 2, "write pod/NAME"),
+    ],
+)
+def test_an_argument_in_the_wrong_place_is_named(arguments, status, text):
+    usher("init")
+    assert text in usher(*arguments, status=status).stderr

@@ -255,3 +255,11 @@ def test_no_damaged_object_gives_a_traceback():
         )
     }
     assert statuses == {0, 1, 2}
+
+
+def test_it_says_when_a_pod_cannot_overflow():
+    policy = policy_file(rule(route={"to": "zun", "when": "Overflow"}))
+    assert "it may overflow" in usher("explain", "-p", policy, write("pod.yaml", pod())).stdout
+    result = usher("explain", "-p", policy, write("pod.yaml", pod(restartPolicy="Never")))
+    assert "it cannot overflow" in result.stdout
+    assert "[restart-policy]" in result.stdout

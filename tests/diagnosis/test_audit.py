@@ -13,7 +13,7 @@ from tests.support.objects import ZUN_LABEL, container, node, pod, workload, zun
 from tests.support.usher import USHER, clean_environment
 from tests.support.waiting import eventually
 
-OFF_OLD = {"name": "off-old", "match": {}, "excludeHosts": ["old"]}
+OFF_OLD = {"name": "off-old", "match": {}, "except": {"ownerKinds": ["Job"]}, "excludeHosts": ["old"]}
 POLICY = ZUN | {"rules": [TO_ZUN, OFF_OLD]}
 
 
@@ -150,3 +150,21 @@ def test_a_terminal_gets_a_progress_bar(lab):
     os.close(reader)
     assert b"Pods" in seen
     assert "Pods" not in lab.run("audit").stderr
+
+
+@pytest.mark.parametrize("mode", ["Audit", "Disabled"])
+def test_a_policy_that_is_off_condemns_no_placed_pod_and_offers_no_command(lab, space, mode):
+    lab.api.create(pod("placed"), space)
+    with lab.unregistered():
+        lab.api.create(pod("slipped"), space)
+    off = POLICY | {"mode": mode}
+    (finding,) = findings(lab, space, policy=off)
+    assert (finding["id"], finding["name"], finding["command"]) == ("unplaced", "slipped", None)
+    assert lab.run("explain", "pod/placed", "-n", space, policy=off).exit_code == 0
+
+
+def test_explain_credits_the_guard_with_its_affinity(lab, space):
+    spec = {"tolerations": [{"operator": "Exists"}], "restartPolicy": "Never"}
+    lab.api.create(workload("Job", pod_spec=spec), space)
+    name = bound_pods(lab, space, 1)[0]["metadata"]["name"]
+    assert "(guard of zun)" in lab.run("explain", f"pod/{name}", "-n", space).stdout

@@ -56,7 +56,7 @@ def audit(
         show_json({"policy": policy, "judged": judged, "findings": [*map(_as_json, report.findings)]})
     else:
         for finding in report.findings:
-            _show(finding)
+            _show(finding, report.policy.mode == "Enforce")
         total = counted(len(report.findings), "finding") if report.findings else "No findings"
         among = f" among {counted(report.pods, 'pod')} and {counted(report.daemon_sets, 'DaemonSet')}."
         show(styled(total, "red" if report.findings else "green", bold=True), among)
@@ -95,7 +95,7 @@ def _as_json(finding: Finding) -> Json:
     }
 
 
-def _show(finding: Finding) -> None:
+def _show(finding: Finding, is_enforced: bool) -> None:
     namespace, kind, name, _ = finding.workload
     show(styled(f"[{finding.id}] ", "red"), styled(f"{kind.lower()}/{name} in {namespace}", bold=True))
     subject = f"{counted(len(finding.pods), 'pod')} " if finding.pods else ""
@@ -105,6 +105,6 @@ def _show(finding: Finding) -> None:
         show(styled(f"  {counted(len(finding.misplaced), 'pod')} on a node that this rules out", "yellow"))
     if finding.command:
         show(styled(f"  $ {finding.command}", "cyan"))
-    elif advice := _WITHOUT_A_COMMAND.get(finding.id):
+    elif is_enforced and (advice := _WITHOUT_A_COMMAND.get(finding.id)):
         show(f"  {advice}")
     show()

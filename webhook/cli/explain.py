@@ -1,5 +1,6 @@
 """`usher explain`."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -9,7 +10,13 @@ import click
 
 from webhook.cli.cluster import cluster_options, with_cluster
 from webhook.cli.explain_output import as_json, show_explanation
-from webhook.cli.inputs import output_option, policy_option, read_objects, read_policy, valid_namespace
+from webhook.cli.inputs import (
+    output_option,
+    policy_option,
+    read_policy,
+    read_policy_and_objects,
+    valid_namespace,
+)
 from webhook.cli.terminal import FINDING, UnreadableError, say, show, show_json
 from webhook.reports.explanation import Explanation, explain_manifest
 from webhook.reports.preview import Surroundings
@@ -63,8 +70,12 @@ def explain(
         raise click.UsageError("give files or pod/NAME, not both")
     elif kubeconfig or context:
         raise click.UsageError("--kubeconfig and --context are for pod/NAME; files are explained offline")
+    elif wrong := [
+        each for each in targets if each != "-" and not (Path(each).suffix or os.path.lexists(each))
+    ]:
+        raise UnreadableError(f"there is no file {quoted(wrong[0])}; for a pod in a cluster, write pod/NAME")
     else:
-        policy, manifests = read_policy(policy_file), read_objects(targets)
+        policy, manifests = read_policy_and_objects(policy_file, targets)
         surroundings = Surroundings(policy, manifests, namespace or "default")
         for problem in (problems := surroundings.problems):
             say(problem, "red")

@@ -11,6 +11,7 @@ from webhook.cli.terminal import UnreadableError
 from webhook.policy.compiled import Policy
 from webhook.policy.load import default_policy, load_file
 from webhook.policy.mistakes import InvalidError
+from webhook.policy.teams import GROUP
 from webhook.reports.manifests import Manifest, read_manifests
 from webhook.scheduling.names import is_dns_label
 from webhook.scheduling.text import printable, quoted
@@ -103,6 +104,15 @@ def read_objects(paths: Sequence[str]) -> list[Manifest]:
     if not found:  # In a pipe, the command before has probably failed.
         raise UnreadableError(f"no Kubernetes object in {', '.join(map(source_name, paths))}")
     return found
+
+
+def read_policy_and_objects(policy_file: str | None, paths: Sequence[str]) -> tuple[Policy, list[Manifest]]:
+    policy, manifests = read_policy(policy_file), read_objects(paths)
+    for each in () if policy_file else manifests:
+        version = each.object.get("apiVersion") or f"{GROUP}/"
+        if each.object["kind"] == "Policy" and str(version).startswith(f"{GROUP}/"):
+            raise click.UsageError(f"{printable(each.source)} is a policy; pass it with -p")
+    return policy, manifests
 
 
 def _files(paths: Iterable[str]) -> Iterable[str]:

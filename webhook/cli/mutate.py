@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from webhook.cli.inputs import namespace_option, output_option, policy_option, read_objects, read_policy
+from webhook.cli.inputs import namespace_option, output_option, policy_option, read_policy_and_objects
 from webhook.cli.terminal import FINDING, say, show, show_json, styled
 from webhook.reports.manifests import to_yaml
 from webhook.reports.preview import Preview, Surroundings
@@ -29,8 +29,7 @@ def mutate(files: tuple[str, ...], policy_file: str | None, namespace: str, outp
       usher mutate -p policy.yaml -o diff deployment.yaml
       helm template shop ./chart | usher mutate -p policy.yaml -n shop -
     """
-    policy = read_policy(policy_file)
-    manifests = read_objects(files)
+    policy, manifests = read_policy_and_objects(policy_file, files)
     surroundings = Surroundings(policy, manifests, namespace)
     for problem in surroundings.problems:
         say(problem, "red")

@@ -119,6 +119,8 @@ class _Placement:
             return f"{why}; a DaemonSet's pod gets only tolerations"
         if route and before.route:
             return f"{why}; an earlier route wins"
+        if route and route.is_overflow and (failed := pod.findings(route.node, "Deny")):
+            return f"{why}; it cannot overflow, as {cannot_run(route.node, failed)}"
         if route and route.is_overflow:
             return f'{why}; it may overflow to "{route.node.name}" once unschedulable for {route.after:g}s'
         return f"{why}; a pod with nodeName gets no affinity" if pod.node_name else why

@@ -119,6 +119,10 @@ def _compile(text: str, documents: list[Document], source: str) -> Policy:
         raise InvalidError(source, [Mistake(documents[1].line, "", message)])
     document = documents[0] if documents else Document({}, 1, [])
     written = document.value if isinstance(document.value, dict) else EMPTY
+    if written.get("kind") == "PolicyTest":
+        raise InvalidError(
+            source, [Mistake(document.line, "", "this is a file for `usher test`, not a policy")]
+        )
     if "metadata" in written and str(written.get("kind", "Policy")).lower() != "policy":
         message = f"this is a {quoted(written['kind'])}, not a policy or a ConfigMap that holds one"
         raise InvalidError(source, [Mistake(document.line, "", message)])

@@ -176,4 +176,5 @@ def lacks_label(requirement: Requirement, label: Requirement) -> bool:
 
 def label_finding(requirement: Requirement) -> Finding:
     effect = "the stock Zun node does not meet it, so the pod stays Pending"
-    return Finding("node-labels", str(requirement), effect, "label the node, or drop the requirement")
+    remedy = "drop the requirement, or label the node and set this check to Ignore"
+    return Finding("node-labels", str(requirement), effect, remedy)

@@ -11,6 +11,7 @@ from webhook.cluster.errors import ApiError, ClusterError
 from webhook.nodes.node import Node
 from webhook.placement.decision import Namespace
 from webhook.policy.compiled import Policy
+from webhook.policy.load import with_mode
 from webhook.reports import drift
 from webhook.reports.commands import Commands
 from webhook.reports.coverage import Coverage
@@ -78,9 +79,13 @@ class _Auditor:
         self._nodes: dict[str, Node] = {}
         self._templates = Templates(client)
         self._groups: dict[tuple[str, Workload, str], Finding] = {}
+        self._policy = with_mode(rules.policy, "Enforce")
         self.report = Audit(rules.policy, [*rules.notes])
         if rules.policy.mode != "Enforce":
-            self.report.notes.append(f"the policy's mode is {rules.policy.mode}, so it changes no pod")
+            self.report.notes.append(
+                f"the policy's mode is {rules.policy.mode}. Pods are judged as if it were Enforce, "
+                "but none that is replaced now would be placed."
+            )
         self.report.notes += [
             f"placementpolicy/{name} in {where} is left out: {problem.message.splitlines()[0]}"
             for where, team in rules.teams.items()
@@ -132,12 +137,12 @@ class _Auditor:
                 )
                 on_progress(read, None if left is None else read + left)
             page.clear()  # or it would stay in memory beside the next
-        for finding in self._groups.values():
+        for finding in self._groups.values() if self.report.policy.mode == "Enforce" else ():
             finding.command = _mending(finding, self._commands)
         self.report.findings += self._groups.values()
 
     async def _judge(self, pod: Json) -> None:
-        metadata, policy = pod["metadata"], self._rules.policy
+        metadata, policy = pod["metadata"], self._policy
         namespace = self._namespaces.get(metadata["namespace"])
         is_over = metadata.get("deletionTimestamp") or pod["status"].get("phase") in ("Succeeded", "Failed")
         if not namespace or is_over or pods.is_mirror(metadata) or not self._coverage.has_object(pod):
@@ -162,7 +167,7 @@ class _Auditor:
 
     async def judge_daemon_sets(self) -> None:
         """In every namespace: their entry in the registration leaves none out."""
-        policy = self._rules.policy
+        policy = self._policy
         nodes = [node for node in self._nodes.values() if node.is_virtual(policy)]
         try:
             async for page in self._client.pages(f"/apis/apps/v1{self._scope}/daemonsets"):

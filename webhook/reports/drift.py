@@ -38,7 +38,7 @@ def rules_of(pod: Json) -> list[str]:
 
 def is_as_admitted(policy: Policy, pod: Json, namespace: Namespace) -> bool:
     """The quick answer, which holds for nearly every pod."""
-    decision = place_pod(policy, _with_spec(pod, nodeName=_submitted(pod, "nodeName")), namespace)
+    decision = place_pod(policy, _with_spec(pod, nodeName=submitted_field(pod, "nodeName")), namespace)
     return not decision.denial and not _spec_patch(decision) and {*rules_of(pod)} <= {*decision.applied}
 
 
@@ -69,7 +69,7 @@ def gains(spec: Json, patched_spec: Json) -> list[str]:
 
 def as_submitted(policy: Policy, pod: Json, namespace: Namespace, template: Json | None) -> Json:
     if template is None:
-        template = {field: _submitted(pod, field) for field in SUBMITTED_FIELDS}
+        template = {field: submitted_field(pod, field) for field in SUBMITTED_FIELDS}
         if not _has_managers(pod) and not pods.node_affinity(pod["spec"]):
             as_bound = place_pod(policy, pod, namespace)
             if not as_bound.denial and not as_bound.patch:  # It looks just like a pod that named its node.
@@ -85,7 +85,7 @@ def as_submitted(policy: Policy, pod: Json, namespace: Namespace, template: Json
     return _with_spec(submitted, affinity=template.get("affinity"))
 
 
-def _submitted(pod: Json, field: str) -> object:
+def submitted_field(pod: Json, field: str) -> object:
     """The field if a client wrote it. Neither a binding nor a webhook's patch is in `managedFields`."""
     if not _has_managers(pod):
         return None if field == "nodeName" else pod["spec"].get(field)

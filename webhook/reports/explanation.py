@@ -108,10 +108,13 @@ def explain_live(
     decision = place_pod(policy, submitted, namespace, explain=True)
     drifted = (
         None
-        if drift.is_as_admitted(policy, pod, namespace)
+        if policy.mode != "Enforce" or drift.is_as_admitted(policy, pod, namespace)
         else drift.drift_of(policy, pod, namespace, template)
     )
     placeable = Placeable(pod["spec"] | {"nodeName": submitted["spec"].get("nodeName")})
+    # The guard's work leaves no annotation, so it is still in `submitted`.
+    own = {"affinity": template.get("affinity") if template else drift.submitted_field(pod, "affinity")}
+    origins = _origins(policy, decision, namespace.name, submitted | {"spec": submitted["spec"] | own})
     conditions = (pod.get("status") or EMPTY).get("conditions") or ()
     waiting = (each for each in conditions if (each["type"], each["status"]) == ("PodScheduled", "False"))
     return Explanation(
@@ -120,7 +123,7 @@ def explain_live(
         pod["metadata"]["name"],
         decision,
         _present(policy, submitted, namespace, decision),
-        _grouped(placeable, nodes, _origins(policy, decision, namespace.name, submitted)),
+        _grouped(placeable, nodes, origins),
         _unjudged(pod["spec"]),
         meant_rule(pod, namespace.name),
         True,

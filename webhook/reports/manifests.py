@@ -27,6 +27,7 @@ _BOOLEANS = {
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO]?[0-7]{1,22}|0[bB][01]{1,64}|0|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _KINDS = {kind.lower(): kind for kind in (*SHAPES, teams.KIND)}
+_TEXT_FIELDS = ("name", "key", "value", "values", "nodeSelector", "matchLabels", "excludeHosts")
 _SPACE = re.compile(r"\s*")
 
 
@@ -82,8 +83,8 @@ def manifests_in(value: Any, source: str, line: int | None, depth: int = 0) -> I
     if not isinstance(value, dict) or not isinstance(value.get("kind"), str):
         raise InvalidError(source, [Mistake(line, "", "this is not a Kubernetes object: it has no kind")])
     if meant := _meant_kind(value):
-        problem = f'{quoted(value["kind"])} is not a kind; did you mean "{meant}"?'
-        raise InvalidError(source, [Mistake(line, "kind", problem)])
+        message = f'{quoted(value["kind"])} is not a kind; did you mean "{meant}"?'
+        raise InvalidError(source, [Mistake(line, "kind", message)])
     kind = builtin_kind(value) or ""
     try:
         obj = _resolved(value, SHAPES.get(kind, OTHER), 0)
@@ -93,6 +94,8 @@ def manifests_in(value: Any, source: str, line: int | None, depth: int = 0) -> I
         ) from None
     if problem := wrong_type(obj, SHAPES.get(kind, OTHER)) or _lack(kind, obj):
         raise InvalidError(source, [Mistake(line, "", f"{value['kind']}: {problem}")])
+    if is_team_policy(obj) and (path := next(_unquoted(obj.get("spec"), "spec"), None)):
+        raise InvalidError(source, [Mistake(line, path, "Kubernetes does not read this as text; quote it")])
     yield Manifest(obj, source, line, value if isinstance(value, Map) else obj)
 
 
@@ -104,6 +107,18 @@ def _meant_kind(obj: Json) -> str | None:
         return None
     mended = {**obj, "kind": meant}
     return meant if builtin_kind(mended) or is_team_policy(mended) else None
+
+
+def _unquoted(value: Any, path: str, is_text: bool = False) -> Iterator[str]:
+    """kubectl reads a PlacementPolicy before Usher does, and the CRD's schema then refuses `true` or `7`."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _unquoted(each, f"{path}.{key}", is_text or key in _TEXT_FIELDS)
+    elif isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from _unquoted(each, f"{path}[{index}]", is_text)
+    elif is_text and isinstance(value, int | float):
+        yield path
 
 
 def _lack(kind: str, obj: Json) -> str | None:

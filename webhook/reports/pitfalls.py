@@ -1,5 +1,6 @@
 """Valid rules that cannot do what their author meant. Only what is certain is reported."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -11,8 +12,14 @@ from webhook.scheduling.globs import Globs, literal_prefix
 from webhook.scheduling.names import NAMESPACE_NAME
 from webhook.scheduling.requirements import Requirement, can_hold_together
 from webhook.scheduling.terms import Term
+from webhook.scheduling.text import quoted
 
 _OPPOSITES = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
+_NEVER_SO = {
+    "namespaces": (re.compile(r"[^\[]*\..*"), "these are globs, and no namespace has a dot"),
+    "serviceAccounts": (re.compile(r"[^\[]*[/:].*"), "an account's name is without its namespace"),
+    "ownerKinds": (re.compile("(deployment|(stateful|daemon|replica)set|job)s"), "a kind is singular"),
+}
 # These keep the work linear in the size of a policy. Past them, a warning may be missed.
 _MOST_COMPARED = 30
 _MOST_ALTERNATIVES = 16
@@ -62,6 +69,9 @@ def _impossible(matcher: Matcher) -> str | None:
     for field, globs in matcher.globs:
         if not globs.patterns:
             return f"{field} is an empty list"
+        pattern, why = _NEVER_SO.get(field, (None, ""))
+        if pattern and all(map(pattern.fullmatch, globs.patterns)):
+            return f"{field} has {quoted(globs.patterns[0])}, but {why}"
     selectors = {"podSelector": matcher.pod_selector, "namespaceSelector": matcher.namespace_selector}
     for field, selector in selectors.items():
         if selector and not Term.of(selector).possible:
@@ -72,6 +82,10 @@ def _impossible(matcher: Matcher) -> str | None:
 def _of_its_actions(rule: Rule) -> str | None:
     if not (rule.tolerations or rule.clauses or rule.preferred or rule.route):
         return "has no action, so it changes nothing"
+    if rule.route and _is_only_for(rule, "daemonset"):
+        return "never routes: a DaemonSet's pod gets only tolerations"
+    if rule.route and _is_only_for(rule, "job") and rule.route.node.checks.get("restart-policy") == "Deny":
+        return "never routes: every Job fails the check restart-policy"
     needs = _needs(rule, with_route=True)
     for position, (action, alternatives) in enumerate(needs):
         if not any(each.possible for each in alternatives):
@@ -80,6 +94,11 @@ def _of_its_actions(rule: Rule) -> str | None:
             if why := _contradiction(others, alternatives):
                 return f"leaves no node: {why}"
     return None
+
+
+def _is_only_for(rule: Rule, kind: str) -> bool:
+    kinds = (dict(each.globs).get("ownerKinds") for each in rule.match)
+    return all(each and set(each.patterns) == {kind} for each in kinds)
 
 
 def _always_routes(rule: Rule) -> bool:

@@ -4,6 +4,9 @@
 {{- if and .existingConfigMap (not (kindIs "invalid" .policy)) }}
 {{- fail "policy and existingConfigMap are both set: keep one" }}
 {{- end }}
+{{- if and (kindIs "string" .policy) (regexMatch "^[^:{#\n]+$" (toString .policy)) }}
+{{- fail "policy looks like the name of a file: pass it with --set-file" }}
+{{- end }}
 
 {{- $texts := dict }}
 {{- if kindIs "string" .policy }}
