@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pod-usher-tests"
@@ -14,6 +15,7 @@ NEWEST, OLDEST = "1.34", "1.17"
 SERVERS = {NEWEST: "kubernetes-server ==1.34.3", OLDEST: "kubernetes-server ==1.17.2"}
 ETCD = "etcd ==3.4.16"
 KUBECTL = "kubernetes-client ==1.34.3"
+_NO_BUILD = 3
 
 
 class UnavailableError(Exception):
@@ -28,12 +30,21 @@ def fetch(spec):
         fcntl.flock(lock, fcntl.LOCK_EX)  # parallel workers ask at the same moment
         if not (prefix / "complete").exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(spec, prefix))
+            _install_apart(spec, prefix)
             (prefix / "complete").touch()
     return prefix / "bin"
 
 
-async def _install(spec, prefix):
+def _install_apart(spec, prefix):
+    """In a process of its own, as rattler's threads can crash an interpreter that is shutting down."""
+    done = subprocess.run([sys.executable, "-P", __file__, spec, prefix], check=False)
+    if done.returncode == _NO_BUILD:
+        system = f"{platform.system()} {platform.machine()}"
+        raise UnavailableError(f"conda-forge has no build of '{spec}' for {system}")
+    done.check_returncode()
+
+
+async def _install_and_exit(spec, prefix):
     import rattler
     from rattler.exceptions import SolverError
 
@@ -41,10 +52,10 @@ async def _install(spec, prefix):
         records = await rattler.solve(
             ["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect()
         )
-    except SolverError as error:
-        system = f"{platform.system()} {platform.machine()}"
-        raise UnavailableError(f"conda-forge has no build of '{spec}' for {system}") from error
+    except SolverError:
+        os._exit(_NO_BUILD)
     await rattler.install(records, prefix, cache_dir=CACHE / "packages", show_progress=False)
+    os._exit(0)
 
 
 def control_plane_program(name, version):
@@ -56,3 +67,7 @@ def control_plane_program(name, version):
         if (own / name).exists() and (f"v{OLDEST}." in reported) == (version == OLDEST):
             return own / name
     return fetch({"etcd": ETCD, "kubectl": KUBECTL}.get(name) or SERVERS[version]) / name
+
+
+if __name__ == "__main__":
+    asyncio.run(_install_and_exit(*sys.argv[1:]))
