@@ -86,8 +86,16 @@ class Scene:
 def scene(cluster):
     with contextlib.ExitStack() as stack:
         yield (made := Scene(cluster, stack))
-    cluster.api.delete("deployments", namespace=made.namespace)
-    cluster.api.delete("replicasets", namespace=made.namespace)
+    # Not deleted: a controller with a stale cache would make the ReplicaSet again, and nothing collects it.
+    api, namespace = cluster.api, made.namespace
+    for each in api.list("deployments", namespace):
+        api.patch("deployments", each["metadata"]["name"], {"spec": {"replicas": 0}}, namespace)
+
+    def is_scaled_down(replica_set):
+        is_seen = replica_set["status"].get("observedGeneration") == replica_set["metadata"]["generation"]
+        return is_seen and replica_set["spec"]["replicas"] == 0
+
+    eventually(lambda: all(map(is_scaled_down, api.list("replicasets", namespace))))
     eventually(lambda: cluster.api.delete("pods", namespace=made.namespace) or not made.pods())
 
 
