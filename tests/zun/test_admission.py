@@ -1,10 +1,6 @@
 """`usher serve`, registered by the chart's entries, before the newest and the oldest control plane."""
 
-import base64
 import json
-import ssl
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -12,10 +8,11 @@ import pytest
 from tests.support.api import RefusedError
 from tests.support.binaries import NEWEST, OLDEST
 from tests.support.control_plane import ControlPlane
+from tests.support.later_webhook import later_webhook
 from tests.support.objects import ZUN_LABEL, container, node, pod, required_terms, workload, zun_node
 from tests.support.registration import registered
 from tests.support.usher import Usher, run_usher
-from tests.support.waiting import eventually, free_port
+from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 POLICY = EXAMPLES / "zun" / "policy.yaml"
@@ -122,45 +119,20 @@ def test_nor_by_a_resize(cluster, namespace):
         cluster.api.patch("pods", "web/resize", resize, namespace)
 
 
-class AddsLimits(BaseHTTPRequestHandler):
-    def do_POST(self):
-        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        patch = json.dumps([{"op": "add", "path": "/spec/containers/0/resources", "value": LIMITS}])
-        answer = {
-            "allowed": True,
-            "patchType": "JSONPatch",
-            "patch": base64.b64encode(patch.encode()).decode(),
-        }
-        review["response"] = {"uid": review.pop("request")["uid"], **answer}
-        body = json.dumps(review).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+@pytest.fixture
+def adds_limits(cluster, namespace):
+    patch = [{"op": "add", "path": "/spec/containers/0/resources", "value": LIMITS}]
+    with later_webhook(cluster.api, namespace, patch):
+        yield
 
 
+@pytest.mark.usefixtures("adds_limits")
 def test_nor_by_a_later_webhook(cluster, namespace, request):
-    api, certs = cluster.api, cluster.usher.ca_file.parent
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certs / "tls.crt", certs / "tls.key")
-    server = ThreadingHTTPServer(("127.0.0.1", free_port()), AddsLimits)
-    server.socket = context.wrap_socket(server.socket, server_side=True)
-    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-    request.addfinalizer(server.server_close)
-    request.addfinalizer(server.shutdown)
-    # Webhooks run in the order of their configurations' names.
-    later = api.get("mutatingwebhookconfigurations", "pod-usher") | {"metadata": {"name": "z-limits"}}
-    entry = later["webhooks"][0] | {"name": "limits.example.com", "reinvocationPolicy": "Never"}
-    entry["objectSelector"] = {"matchLabels": {"inject": "limits"}}
-    entry["clientConfig"]["url"] = f"https://127.0.0.1:{server.server_port}"
-    api.create(later | {"webhooks": [entry]})
-    request.addfinalizer(lambda: api.delete("mutatingwebhookconfigurations", "z-limits"))
-    inject = {"inject": "limits"}
-    eventually(lambda: api.create(pod(labels=inject), namespace, True)["spec"]["containers"][0]["resources"])
+    api = cluster.api
+    eventually(lambda: api.create(pod(), namespace, True)["spec"]["containers"][0]["resources"])
 
-    assert_denied(cluster, pod(labels=inject | ZUN_LABEL), namespace)
-    assert node_of(cluster, api.create(pod(labels=inject, tolerations=EVERYTHING), namespace)) is None
+    assert_denied(cluster, pod(labels=ZUN_LABEL), namespace)
+    assert node_of(cluster, api.create(pod(tolerations=EVERYTHING), namespace)) is None
 
     def reinvoke(policy):
         patch = [{"op": "replace", "path": "/webhooks/0/reinvocationPolicy", "value": policy}]
@@ -168,13 +140,13 @@ def test_nor_by_a_later_webhook(cluster, namespace, request):
 
     def only_validation_sees_them():
         with pytest.raises(RefusedError, match=r"\[limits\]") as refusal:
-            api.create(pod(labels=inject | ZUN_LABEL), namespace, dry_run=True)
+            api.create(pod(labels=ZUN_LABEL), namespace, dry_run=True)
         return "final-pods" in str(refusal.value)
 
     reinvoke("Never")
     request.addfinalizer(lambda: reinvoke("IfNeeded"))
     eventually(only_validation_sees_them)
-    assert_denied(cluster, pod("second", inject, tolerations=EVERYTHING), namespace, by="final-pods")
+    assert_denied(cluster, pod("second", tolerations=EVERYTHING), namespace, by="final-pods")
 
 
 def nodes_of_daemon_set(cluster, name, namespace):
