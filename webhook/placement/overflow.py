@@ -15,7 +15,7 @@ from webhook.placement.guard import check_final_pod
 from webhook.policy.compiled import Policy, Route, VirtualNode
 from webhook.scheduling.budget import TooComplexError
 from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.pods import EMPTY, labels_of
 from webhook.scheduling.requirements import Labels
 from webhook.scheduling.text import printable, shortened
 from webhook.scheduling.tolerations import describe, untolerated, with_toleration
@@ -66,7 +66,7 @@ def is_node_of(virtual: VirtualNode, node: LiveNode) -> bool:
 
 
 def label_of(pod: Json) -> str | None:
-    return (pod["metadata"].get("labels") or EMPTY).get(OVERFLOW_LABEL)
+    return labels_of(pod).get(OVERFLOW_LABEL)
 
 
 def has_overflowed(policy: Policy, pod: Json) -> bool:

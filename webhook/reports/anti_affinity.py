@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import orjson
 
 from webhook.scheduling.names import HOSTNAME, Json, is_label_value
-from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.pods import EMPTY, labels_of
 
 _KEYS = (HOSTNAME, "hostname", "metadata.name")
 _APP_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
@@ -17,7 +17,7 @@ def meant_rule(pod: Json, namespace: str) -> list[str]:
     hosts = [each for each in dict.fromkeys(named) if each and is_label_value(each)]
     if not hosts:
         return []
-    labels = (pod.get("metadata") or EMPTY).get("labels") or EMPTY
+    labels = labels_of(pod)
     key = next((key for key in _APP_LABELS if labels.get(key)), None)
     return [
         "- name: avoid-hosts",

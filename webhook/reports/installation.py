@@ -21,7 +21,7 @@ from webhook.policy.load import (
 )
 from webhook.policy.mistakes import InvalidError
 from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.pods import EMPTY, labels_of
 
 REGISTRATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 POD_ENTRY = "pods.pod-usher.io"
@@ -146,7 +146,7 @@ async def find_deployment(client: Client, installation: Installation, component:
     if installation.namespace is None:
         return None
     selector = f"app.kubernetes.io/name=pod-usher,app.kubernetes.io/component={component}"
-    if instance := (installation.registration["metadata"].get("labels") or EMPTY).get(_INSTANCE):
+    if instance := labels_of(installation.registration).get(_INSTANCE):
         selector += f",{_INSTANCE}={instance}"
     path = f"/apis/apps/v1/namespaces/{installation.namespace}/deployments"
     return next(iter(await list_all(client, path, labelSelector=selector)), None)

@@ -21,7 +21,7 @@ from webhook.scheduling.names import (
     NAMESPACE_NAME,
     Json,
 )
-from webhook.scheduling.pods import EMPTY, display_name, namespace_labels
+from webhook.scheduling.pods import EMPTY, display_name, labels_of, namespace_labels
 from webhook.scheduling.requirements import Labels
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind
 
@@ -107,7 +107,7 @@ class Surroundings:
 def _as_in_a_cluster(node: Json, policy: Policy) -> Json:
     """With the labels that the kubelet and the controller would give it, whatever its state."""
     name = node["metadata"]["name"]
-    labels = {HOSTNAME: name.lower(), **(node["metadata"].get("labels") or EMPTY)}
+    labels = {HOSTNAME: name.lower(), **labels_of(node)}
     for rule in policy.rules:
         if rule.exclude_nodes and rule.exclude_nodes.match(name):
             labels[EXCLUDED_LABEL_PREFIX + rule.name] = "true"
