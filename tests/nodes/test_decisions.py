@@ -19,13 +19,14 @@ from tests.nodes.kubelet import (
     usher_labels,
 )
 from tests.support.objects import affinity, expression, pod, term
+from webhook.nodes.change import Change
 from webhook.nodes.daemons import Daemons, DaemonSet, InitPod, required_inits
 from webhook.nodes.excluded import exclusions, keep_exclusions
 from webhook.nodes.gates import keep_gates
-from webhook.nodes.node import Change, Node
-from webhook.nodes.records import InitRecord, Stability, written
+from webhook.nodes.records import InitRecord, Stability, marked_inits, written
 from webhook.nodes.unstable import keep_stability, share_out
 from webhook.policy.load import load_policy
+from webhook.scheduling.nodes import Node
 
 TAINT = startup_taint("disk")
 NOW = 1_800_000_000
@@ -174,7 +175,7 @@ def test_a_taint_that_the_policy_no_longer_names_is_removed():
     assert renamed.look(disk=pods()) == (set(), [])
     retired.use(rules=[])
     assert retired.look() == (set(), [])
-    assert Node.parse(retired.raw).marked_inits() == {"disk"}  # until the pods are listed
+    assert marked_inits(Node.parse(retired.raw)) == {"disk"}  # until the pods are listed
 
 
 @pytest.mark.parametrize(

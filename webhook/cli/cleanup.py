@@ -8,7 +8,7 @@ import click
 from webhook.cli.cluster import cluster_options, installed_policy_option, with_cluster
 from webhook.cli.inputs import read_policy
 from webhook.cli.terminal import FINDING, say, show, show_json, styled
-from webhook.nodes.node import Change
+from webhook.nodes.change import Change
 from webhook.reports.cleanup import Cleanup, clean_up
 from webhook.scheduling.text import counted
 from webhook.scheduling.tolerations import describe

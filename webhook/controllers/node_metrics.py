@@ -7,9 +7,9 @@ from typing import get_args
 
 from webhook.controllers.node_inits import InitWatch
 from webhook.nodes.gates import Gate, State
-from webhook.nodes.node import Node
 from webhook.runtime.metrics import Metrics
 from webhook.scheduling.names import EXCLUDED_LABEL_PREFIX, UNSTABLE_LABEL
+from webhook.scheduling.nodes import Node
 
 
 class NodeMetrics:

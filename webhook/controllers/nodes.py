@@ -9,12 +9,14 @@ from webhook.cluster.informer import Informer
 from webhook.controllers.leader import Leader
 from webhook.controllers.node_inits import InitWatch, RetiredInits
 from webhook.controllers.node_metrics import NodeMetrics
+from webhook.nodes.change import Change, Event
 from webhook.nodes.excluded import exclusions, keep_exclusions
 from webhook.nodes.gates import keep_gates
-from webhook.nodes.node import Change, Event, Node
+from webhook.nodes.records import marked_inits
 from webhook.nodes.unstable import keep_stability, share_out, stability_of
 from webhook.policy.compiled import Policy
 from webhook.scheduling.names import UNSTABLE_LABEL
+from webhook.scheduling.nodes import Node
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +114,7 @@ class _Term:
         before = (name in self._real, name in self._unstable)
         self._real.discard(name)
         self._unstable.discard(name)
-        if node and not node.is_virtual(self._policy):
+        if node and not self._policy.is_virtual(node):
             self._real.add(name)
             if stability_of(node).unstable:
                 self._unstable.add(name)
@@ -134,7 +136,7 @@ class _Term:
         if self._replaced.get(name) == node.version:
             return  # The watch will bring our own patch, and with it another turn.
         policy, now, change = self._policy, time.time(), Change(node)
-        self._retired.add(node.marked_inits() - policy.node_inits.keys())
+        self._retired.add(marked_inits(node) - policy.node_inits.keys())
         daemons = {init: found for init, watch in self._inits.items() if (found := watch.on(name))}
         gates = keep_gates(change, policy, daemons, self._retired.required, now)
         settings = policy.unstable_nodes if self._judges_stability and name in self._real else None

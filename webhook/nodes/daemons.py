@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webhook.nodes.node import Node, ready_since
 from webhook.scheduling.names import INIT_LABEL_PREFIX, Json
+from webhook.scheduling.nodes import Node, ready_since
 from webhook.scheduling.pods import EMPTY, controller_of, required_terms, selector_term
 from webhook.scheduling.tolerations import untolerated
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from webhook.nodes.node import Change
+from webhook.nodes.change import Change
 from webhook.policy.compiled import Policy
 from webhook.scheduling.globs import Globs
 from webhook.scheduling.names import EXCLUDED_LABEL_PREFIX

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from webhook.nodes.change import Change, Event, startup_taint_on
 from webhook.nodes.daemons import Daemons
-from webhook.nodes.node import Change, Event, Node
-from webhook.nodes.records import INIT_ANNOTATION_PREFIX, InitRecord
+from webhook.nodes.records import InitRecord, init_record, marked_inits
 from webhook.policy.compiled import NodeInit, Policy
-from webhook.scheduling.names import INIT_DONE, INIT_LABEL_PREFIX
+from webhook.scheduling.names import INIT_ANNOTATION_PREFIX, INIT_DONE, INIT_LABEL_PREFIX
+from webhook.scheduling.nodes import Node
 
 STUCK_MINUTES = 15  # as the chart's alert has it
 
@@ -32,7 +33,7 @@ def keep_gates(
     in neither mapping is not known yet, and its label stays as it is.
     """
     node, gates = change.node, {}
-    is_virtual = node.is_virtual(policy)
+    is_virtual = policy.is_virtual(node)
     held: set[str | None] = set()  # Inits may share a taint, which then waits for all of them.
     for name, init in policy.node_inits.items():
         if is_virtual:
@@ -44,12 +45,12 @@ def keep_gates(
             gates[name] = gate
             if gate.waiting is not None:
                 held.add(init.startup_taint)
-    marked = node.marked_inits()
+    marked = marked_inits(node)
     for name in retired.keys() - policy.node_inits.keys():
         change.label(INIT_LABEL_PREFIX + name, INIT_DONE if retired[name] else None)
         change.remember(INIT_ANNOTATION_PREFIX + name, InitRecord())
     keys = {init.startup_taint for init in policy.node_inits.values()}
-    keys |= {node.init_record(name).taint_key for name in marked}
+    keys |= {init_record(node, name).taint_key for name in marked}
     for key in filter(None, keys - held):
         change.untaint(key)
     return gates
@@ -59,10 +60,10 @@ def _keep_gate(
     change: Change, init: NodeInit, daemons: Daemons, is_enforced: bool, now: float
 ) -> Gate | None:
     node, label = change.node, INIT_LABEL_PREFIX + init.name
-    before = node.init_record(init.name)
+    before = init_record(node, init.name)
     record, is_done = _progress(node, init, before, daemons)
     remembered = before.taint if before.taint_key == init.startup_taint else None
-    taint = node.startup_taint(init.startup_taint) or remembered
+    taint = startup_taint_on(node, init.startup_taint) or remembered
     is_awaited = not is_done and bool(
         taint or daemons.pods or daemons.daemon_set is None or daemons.daemon_set.selects(node)
     )

@@ -9,10 +9,14 @@ from typing import NamedTuple, TypeVar
 
 import orjson
 
-from webhook.scheduling.names import Json, is_label_key, is_label_value
-
-INIT_ANNOTATION_PREFIX = "pod-usher.io/init."
-STABILITY_ANNOTATION = "pod-usher.io/stability"
+from webhook.scheduling.names import (
+    INIT_ANNOTATION_PREFIX,
+    INIT_LABEL_PREFIX,
+    Json,
+    is_label_key,
+    is_label_value,
+)
+from webhook.scheduling.nodes import Node
 
 T = TypeVar("T")
 
@@ -50,8 +54,14 @@ class Stability(NamedTuple):
         return cls(_one(raw, "ready", str), _one(raw, "since", int), _many(raw, "flaps", int), unstable)
 
 
-def is_record(annotation: str) -> bool:
-    return annotation == STABILITY_ANNOTATION or annotation.startswith(INIT_ANNOTATION_PREFIX)
+def init_record(node: Node, init: str) -> InitRecord:
+    return InitRecord.parse(node.records.get(INIT_ANNOTATION_PREFIX + init))
+
+
+def marked_inits(node: Node) -> set[str]:
+    """The inits that have left a label or a record on the node."""
+    places = ((INIT_LABEL_PREFIX, node.labels), (INIT_ANNOTATION_PREFIX, node.records))
+    return {key.removeprefix(prefix) for prefix, keys in places for key in keys if key.startswith(prefix)}
 
 
 def written(record: InitRecord | Stability) -> str | None:

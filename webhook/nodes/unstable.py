@@ -3,10 +3,11 @@
 import math
 from collections.abc import Set
 
-from webhook.nodes.node import Change, Event, Node
-from webhook.nodes.records import STABILITY_ANNOTATION, Stability
+from webhook.nodes.change import Change, Event
+from webhook.nodes.records import Stability
 from webhook.policy.compiled import UnstableNodes
-from webhook.scheduling.names import UNSTABLE_LABEL
+from webhook.scheduling.names import STABILITY_ANNOTATION, UNSTABLE_LABEL
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.text import counted
 
 

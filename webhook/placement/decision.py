@@ -20,6 +20,7 @@ class Namespace(NamedTuple):
     name: str
     labels: Labels | None = None  # None: not known
     team_rules: Sequence[Rule] = ()
+    service_links: int = 0  # the bytes of the variables that its Services add to a container, if known
 
 
 class NamespaceUnknownError(Exception):
@@ -50,6 +51,7 @@ class Decision:
     denial: str | None = None
     outcomes: list[tuple[Rule, Outcome]] = field(default_factory=list)
     route: Route | None = None  # the one that won, even if it waits for overflow
+    unknown_nodes: set[str] = field(default_factory=set)  # not given, but they could change the decision
     steps: list[Step] = field(default_factory=list)  # only when asked for
 
     @property

@@ -11,10 +11,13 @@ from webhook.policy.compiled import Policy, Rule, VirtualNode
 from webhook.policy.matchers import any_holds
 from webhook.scheduling.budget import CLUSTER_STEPS, TEAM_STEPS, Budget, TooComplexError
 from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import NO_NODES, Nodes
 from webhook.scheduling.pods import is_mirror
 
 
-def place_pod(policy: Policy, pod: Json, namespace: Namespace, explain: bool = False) -> Decision:
+def place_pod(
+    policy: Policy, pod: Json, namespace: Namespace, explain: bool = False, nodes: Nodes = NO_NODES
+) -> Decision:
     """Never changes `pod`. Raises NamespaceUnknownError if the namespace's labels matter and are missing."""
     subject = Subject(pod, namespace.name, namespace.labels)
     if policy.mode == "Disabled" or is_mirror(subject.metadata):

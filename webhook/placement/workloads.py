@@ -4,14 +4,20 @@ from webhook.placement.decision import Decision, Namespace
 from webhook.placement.engine import place_pod
 from webhook.policy.compiled import Policy
 from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import NO_NODES, Nodes
 from webhook.scheduling.workloads import future_pod, template_of, template_pointer
 
 
 def preview_workload(
-    policy: Policy, kind: str, workload: Json, namespace: Namespace, explain: bool = False
+    policy: Policy,
+    kind: str,
+    workload: Json,
+    namespace: Namespace,
+    explain: bool = False,
+    nodes: Nodes = NO_NODES,
 ) -> Decision:
     """The decision on one of its pods, with a patch that applies to the workload."""
-    decision = place_pod(policy, future_pod(kind, workload), namespace, explain)
+    decision = place_pod(policy, future_pod(kind, workload), namespace, explain, nodes)
     patch = decision.patch
     if patch and template_of(kind, workload).get("metadata") is None:
         patch = [{"op": "add", "path": "/metadata", "value": {}}, *patch]

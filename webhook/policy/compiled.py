@@ -9,6 +9,7 @@ from webhook.policy.matchers import Matcher
 from webhook.providers.checks import Level
 from webhook.scheduling.globs import Globs
 from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.terms import Term
 
@@ -104,3 +105,21 @@ class Policy:
         # Startup taints are removed in every mode.
         is_enforced = self.mode == "Enforce"
         return bool(self.node_inits) or (is_enforced and any(rule.needs_controller for rule in self.rules))
+
+    def is_node_of(self, virtual: VirtualNode, node: Node) -> bool:
+        """Whether `node` is one of the virtual node's, by its name or its label."""
+        if node.name in virtual.node_names:
+            return True
+        if not virtual.here.admits(node.name, node.labels):
+            return False
+        # Other providers' nodes have Zun's label too, so a node that the policy knows otherwise is not Zun's.
+        others = (each for each in self.virtual_nodes.values() if each.label != virtual.label)
+        return virtual.provider != "Zun" or not any(
+            each.here.admits(node.name, node.labels) for each in others
+        )
+
+    def is_virtual(self, node: Node) -> bool:
+        return any(
+            node.name in each.node_names or each.here.admits(node.name, node.labels)
+            for each in self.virtual_nodes.values()
+        )

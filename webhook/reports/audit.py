@@ -8,7 +8,6 @@ import orjson
 
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
-from webhook.nodes.node import Node
 from webhook.placement.decision import Namespace
 from webhook.policy.compiled import Policy
 from webhook.policy.load import with_mode
@@ -20,6 +19,7 @@ from webhook.reports.installation import Rules, is_forbidden, read_rules
 from webhook.reports.templates import Templates
 from webhook.scheduling import pods
 from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import EMPTY, labels_of
 from webhook.scheduling.workloads import builtin_kind
 
@@ -168,7 +168,7 @@ class _Auditor:
     async def judge_daemon_sets(self) -> None:
         """In every namespace: their entry in the registration leaves none out."""
         policy = self._policy
-        nodes = [node for node in self._nodes.values() if node.is_virtual(policy)]
+        nodes = [node for node in self._nodes.values() if policy.is_virtual(node)]
         try:
             async for page in self._client.pages(f"/apis/apps/v1{self._scope}/daemonsets"):
                 for daemon_set in page["items"]:

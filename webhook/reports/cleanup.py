@@ -7,11 +7,13 @@ from typing import NamedTuple
 from webhook.cluster.backoff import delay
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
+from webhook.nodes.change import Change
 from webhook.nodes.daemons import required_inits
-from webhook.nodes.node import Change, Node
+from webhook.nodes.records import init_record, marked_inits
 from webhook.policy.compiled import Policy
 from webhook.reports.installation import find_installation, served_policy
 from webhook.scheduling.names import NODE_LABEL_PREFIX
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import UNFINISHED_PODS
 from webhook.scheduling.text import counted
 
@@ -75,7 +77,7 @@ def _unmarked(node: Node, taints: Set[str]) -> Change:
     change = Change(node)
     change.labels = {key: None for key in node.labels if key.startswith(NODE_LABEL_PREFIX)}
     change.annotations = dict.fromkeys(node.records)
-    for key in filter(None, [*taints, *(node.init_record(name).taint_key for name in node.marked_inits())]):
+    for key in filter(None, [*taints, *(init_record(node, name).taint_key for name in marked_inits(node))]):
         change.untaint(key)
     return change
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from webhook.nodes.daemons import DaemonSet
-from webhook.nodes.node import Node
 from webhook.placement import guard
 from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.draft import Subject
@@ -14,6 +13,7 @@ from webhook.reports.drift import gains
 from webhook.reports.preview import patched
 from webhook.scheduling.budget import TooComplexError
 from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.workloads import template_of, template_pointer
 
 

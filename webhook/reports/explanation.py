@@ -10,10 +10,11 @@ from webhook.placement.engine import place_pod
 from webhook.policy.compiled import NAMESPACE_VARIABLE, Policy
 from webhook.reports import drift
 from webhook.reports.anti_affinity import meant_rule
-from webhook.reports.fit import Obstacle, Placeable
 from webhook.reports.preview import Surroundings, patched
+from webhook.scheduling.fit import Obstacle, Placeable
 from webhook.scheduling.names import HOSTNAME, Json
-from webhook.scheduling.pods import EMPTY, labels_of
+from webhook.scheduling.nodes import Node
+from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.text import quoted
 from webhook.scheduling.workloads import future_pod
@@ -101,7 +102,7 @@ def explain_manifest(surroundings: Surroundings, obj: Json) -> Explanation | Non
 
 
 def explain_live(
-    policy: Policy, pod: Json, namespace: Namespace, nodes: Iterable[Json], template: Json | None
+    policy: Policy, pod: Json, namespace: Namespace, nodes: Iterable[Node], template: Json | None
 ) -> Explanation:
     """The rules say what they would do with the pod today. The nodes are judged for the pod as it is."""
     submitted = drift.as_submitted(policy, pod, namespace, template)
@@ -176,14 +177,14 @@ def _origins(policy: Policy, decision: Decision, namespace: str, pod: Json) -> d
     return origins
 
 
-def _grouped(pod: Placeable, nodes: Iterable[Json], origins: dict[Requirement, str]) -> list[Nodes]:
-    groups: dict[tuple[tuple[Obstacle, ...], int], list[Json]] = {}
-    for node in sorted(nodes, key=lambda each: each["metadata"]["name"]):
+def _grouped(pod: Placeable, nodes: Iterable[Node], origins: dict[Requirement, str]) -> list[Nodes]:
+    groups: dict[tuple[tuple[Obstacle, ...], int], list[Node]] = {}
+    for node in sorted(nodes, key=lambda each: each.name):
         obstacles = tuple(pod.obstacles(node))
         groups.setdefault((obstacles, 0 if obstacles else pod.weight(node)), []).append(node)
     found = [
         Nodes(
-            [each["metadata"]["name"] for each in members],
+            [each.name for each in members],
             [_reason(each, members, origins) for each in obstacles],
             weight,
         )
@@ -193,10 +194,10 @@ def _grouped(pod: Placeable, nodes: Iterable[Json], origins: dict[Requirement, s
     return sorted(found, key=lambda group: (len(group.reasons), -group.weight, -len(group.names)))
 
 
-def _reason(obstacle: Obstacle, nodes: list[Json], origins: dict[Requirement, str]) -> Reason:
+def _reason(obstacle: Obstacle, nodes: list[Node], origins: dict[Requirement, str]) -> Reason:
     text, wanted = obstacle.text, obstacle.wanted
     if len(wanted) == 1 and not wanted[0].is_field and wanted[0].key != HOSTNAME:
-        values = {labels_of(each).get(wanted[0].key) for each in nodes}
+        values = {each.labels.get(wanted[0].key) for each in nodes}
         if len(values) == 1:
             value = values.pop()
             text += f", has {'no such label' if value is None else quoted(value)}"

@@ -11,6 +11,7 @@ from webhook.reports.coverage import Coverage
 from webhook.reports.explanation import Explanation, explain_live
 from webhook.reports.installation import is_forbidden, read_rules
 from webhook.reports.templates import Templates
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import EMPTY, namespace_labels
 
 
@@ -20,7 +21,8 @@ async def explain_pods(
     """The explanations, and notes for the user. A team member may read neither nodes nor namespaces."""
     pods = [await client.get(f"/api/v1/namespaces/{namespace}/pods/{name}") for name in names]
     rules = await read_rules(client, given, namespace)
-    notes, labels, nodes = list(rules.notes), None, []
+    notes, labels = list(rules.notes), None
+    nodes: list[Node] = []
     coverage, covers_namespace = Coverage(rules.installation.pod_entry if rules.installation else EMPTY), True
     try:
         stored = await client.get(f"/api/v1/namespaces/{namespace}")
@@ -30,7 +32,7 @@ async def explain_pods(
             raise
     try:
         async for page in client.pages("/api/v1/nodes"):
-            nodes += [{"metadata": each["metadata"], "spec": each.get("spec")} for each in page["items"]]
+            nodes += map(Node.parse, page["items"])
     except ApiError as error:
         if not is_forbidden(error):
             raise

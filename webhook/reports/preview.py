@@ -21,7 +21,8 @@ from webhook.scheduling.names import (
     NAMESPACE_NAME,
     Json,
 )
-from webhook.scheduling.pods import EMPTY, display_name, labels_of, namespace_labels
+from webhook.scheduling.nodes import Node
+from webhook.scheduling.pods import EMPTY, display_name, namespace_labels
 from webhook.scheduling.requirements import Labels
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind
 
@@ -45,14 +46,14 @@ class Surroundings:
         self, policy: Policy, manifests: Iterable[Manifest], default_namespace: str = "default"
     ) -> None:
         self.policy = policy
-        self.nodes: dict[str, Json] = {}
+        self.nodes: dict[str, Node] = {}
         self.labels: dict[str, Labels] = {}
         self._default_namespace = default_namespace
         by_namespace: dict[str, dict[str, teams.TeamPolicy]] = {}
         for manifest in manifests:
             obj = manifest.object
             if builtin_kind(obj) == "Node":
-                self.nodes[obj["metadata"]["name"]] = _as_in_a_cluster(obj, policy)
+                self.nodes[obj["metadata"]["name"]] = _as_in_a_cluster(Node.parse(obj), policy)
             elif builtin_kind(obj) == "Namespace":
                 self.labels[obj["metadata"]["name"]] = namespace_labels(obj)
             elif is_team_policy(obj):
@@ -104,18 +105,18 @@ class Surroundings:
         return decision
 
 
-def _as_in_a_cluster(node: Json, policy: Policy) -> Json:
+def _as_in_a_cluster(node: Node, policy: Policy) -> Node:
     """With the labels that the kubelet and the controller would give it, whatever its state."""
-    name = node["metadata"]["name"]
-    labels = {HOSTNAME: name.lower(), **labels_of(node)}
+    name = node.name
+    labels = {HOSTNAME: name.lower(), **node.labels}
     for rule in policy.rules:
         if rule.exclude_nodes and rule.exclude_nodes.match(name):
             labels[EXCLUDED_LABEL_PREFIX + rule.name] = "true"
         elif rule.exclude_nodes:  # It may come from a cluster that has an older policy.
             labels.pop(EXCLUDED_LABEL_PREFIX + rule.name, None)
-    if any(each.here.admits(name, labels) for each in policy.virtual_nodes.values()):
+    if policy.is_virtual(node):
         labels |= {INIT_LABEL_PREFIX + init: INIT_DONE for init in policy.node_inits}
-    return node | {"metadata": node["metadata"] | {"labels": labels}}
+    return node._replace(labels=labels)
 
 
 def patched(obj: Json, patch: list[Json]) -> Json:

@@ -12,6 +12,8 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 RULES_ANNOTATION = "pod-usher.io/rules"
 MODE_ANNOTATION = "pod-usher.io/mode"
+INIT_ANNOTATION_PREFIX = "pod-usher.io/init."
+STABILITY_ANNOTATION = "pod-usher.io/stability"
 POLICY_LABEL = "pod-usher.io/policy"
 POLICY_KEY = "policy.yaml"
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
-from webhook.nodes.node import Node
 from webhook.policy.compiled import Policy
 from webhook.policy.load import default_policy
 from webhook.reports.commands import Commands
@@ -34,6 +33,7 @@ from webhook.reports.installation import (
     team_rules,
 )
 from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import Node
 
 
 class Skipped(NamedTuple):
@@ -171,7 +171,7 @@ class _Examination:
 
     async def _of_real_nodes(self, policy: Policy, nodes: survey.Nodes, pods: survey.Pods | None) -> None:
         client, commands = self._client, self._commands
-        real = [node for node in nodes.every if not node.is_virtual(policy)]
+        real = [node for node in nodes.every if not policy.is_virtual(node)]
         for init in policy.node_inits.values():
             with self._check(f'the init "{init.name}"'):
                 self._found += await node_health.check_gates(client, init, real, commands, self._now)

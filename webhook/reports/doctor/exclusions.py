@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from webhook.cluster.client import Client
-from webhook.nodes.node import Node
 from webhook.policy.compiled import Policy, Rule
 from webhook.reports.doctor.findings import Finding, some
 from webhook.reports.doctor.policies import Teams
 from webhook.scheduling.globs import Globs
 from webhook.scheduling.names import HOSTNAME
+from webhook.scheduling.nodes import Node
 
 
 def check_names(policy: Policy, teams: Teams, nodes: Sequence[Node]) -> Iterator[Finding]:

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from webhook.cluster.client import Client
+from webhook.nodes.change import startup_taint_on
 from webhook.nodes.daemons import DaemonSet, InitPod
 from webhook.nodes.gates import STUCK_MINUTES
-from webhook.nodes.node import Node
+from webhook.nodes.records import init_record
 from webhook.nodes.unstable import stability_of
 from webhook.policy.compiled import NodeInit, Policy
 from webhook.reports.commands import Commands
 from webhook.reports.doctor.findings import Finding, some
 from webhook.scheduling.names import INIT_DONE, INIT_LABEL_PREFIX, UNSTABLE_LABEL, Json
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import EMPTY
 
 NOT_READY_EVENTS = "involvedObject.kind=Node,reason=NodeNotReady"
@@ -56,12 +58,12 @@ async def check_gates(
 def _is_stuck(node: Node, init: NodeInit, daemon_set: DaemonSet, now: datetime) -> bool:
     if node.labels.get(INIT_LABEL_PREFIX + init.name) == INIT_DONE or node.ready_since is None:
         return False
-    since: float | None = node.init_record(init.name).waiting
+    since: float | None = init_record(node, init.name).waiting
     # No controller has seen it.
     if (
         since is None
         and node.ready_since
-        and (node.startup_taint(init.startup_taint) or daemon_set.selects(node))
+        and (startup_taint_on(node, init.startup_taint) or daemon_set.selects(node))
     ):
         since = datetime.fromisoformat(node.ready_since).timestamp()
     return since is not None and now.timestamp() - since > STUCK_MINUTES * 60

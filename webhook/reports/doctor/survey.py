@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from webhook.cluster.client import Client
-from webhook.nodes.node import Node
 from webhook.reports.drift import rules_of
 from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import EMPTY, UNFINISHED_PODS, controller_of
 
 _QUANTITY = re.compile(r"([+-]?[\d.]+(?:[eE][+-]?\d{1,2})?)([KMGTPE]i|[numkMGTPE])?")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from webhook.cluster.client import Client
-from webhook.nodes.node import Node
 from webhook.policy.compiled import Policy, Rule, VirtualNode
 from webhook.policy.matchers import Matcher
 from webhook.reports.commands import Commands
@@ -13,6 +12,7 @@ from webhook.reports.drift import NODE_CONDITION_TAINTS
 from webhook.reports.drift_daemonsets import nodes_of
 from webhook.reports.installation import list_all
 from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import namespace_labels
 from webhook.scheduling.requirements import first_unmet
 from webhook.scheduling.text import counted
@@ -75,7 +75,7 @@ def _unlabelled(policy: Policy, virtual: VirtualNode, nodes: Sequence[Node]) -> 
         node
         for node in nodes
         if not virtual.here.admits(node.name, node.labels)
-        and (node.name in virtual.node_names or (has_its_taints(node) and not node.is_virtual(policy)))
+        and (node.name in virtual.node_names or (has_its_taints(node) and not policy.is_virtual(node)))
     ]
 
 

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from webhook.scheduling import pods
 from webhook.scheduling.names import PREFERRED, Json
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.requirements import Labels, Requirement
 from webhook.scheduling.terms import Term
 from webhook.scheduling.tolerations import describe, untolerated
@@ -30,16 +31,16 @@ class Placeable:
             for each in pods.node_affinity(spec).get(PREFERRED) or ()
         ]
 
-    def obstacles(self, node: Json) -> list[Obstacle]:
-        name, labels = node["metadata"]["name"], pods.labels_of(node)
+    def obstacles(self, node: Node) -> list[Obstacle]:
+        name, labels = node.name, node.labels
         if self.node_name and name != self.node_name:
             return [Obstacle("nodeName", f"the pod's nodeName is {self.node_name}")]
         unmet = self.selector.unmet(name, labels) if self.selector else ()
         found = [Obstacle("nodeSelector", f"needs {each}", (each,)) for each in unmet]
-        return found + self._of_terms(name, labels) + self._of_taints(node.get("spec") or pods.EMPTY)
+        return found + self._of_terms(name, labels) + self._of_taints(node)
 
-    def weight(self, node: Json) -> int:
-        name, labels = node["metadata"]["name"], pods.labels_of(node)
+    def weight(self, node: Node) -> int:
+        name, labels = node.name, node.labels
         return sum(weight for weight, term in self._preferred if term.admits(name, labels))
 
     def _of_terms(self, name: str, labels: Labels) -> list[Obstacle]:
@@ -56,8 +57,8 @@ class Placeable:
         text = " or ".join([*map(str, wanted[:3]), *(["..."] if wanted[3:] else [])])
         return [Obstacle("nodeAffinity", f"needs {text}", wanted)]
 
-    def _of_taints(self, node_spec: Json) -> list[Obstacle]:
-        taints = [*(node_spec.get("taints") or ()), *([_CORDON] if node_spec.get("unschedulable") else [])]
+    def _of_taints(self, node: Node) -> list[Obstacle]:
+        taints = [*node.taints, _CORDON] if node.is_cordoned else node.taints
         if self.node_name:  # No scheduler sees the pod, and the kubelet minds only these.
             taints = [each for each in taints if each.get("effect") == "NoExecute"]
         found = (

@@ -1,0 +1,70 @@
+"""A change to a node's labels, records and taints."""
+
+from typing import NamedTuple
+
+from webhook.nodes.records import InitRecord, Stability, written
+from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import Node
+
+
+class Event(NamedTuple):
+    reason: str
+    message: str
+    is_warning: bool = False
+
+
+class Change:
+    """Collects only what differs from the node, so a node that is as it should be gets no patch."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.labels: dict[str, str | None] = {}
+        self.annotations: dict[str, str | None] = {}
+        self.taints = list(node.taints)
+        self.events: list[Event] = []  # about this change: recorded once it is made
+        self.troubles: list[Event] = []  # about a lasting state: recorded when it begins
+        self.due: float | None = None  # when time alone will call for another look
+
+    def label(self, key: str, value: str | None) -> bool:
+        """Whether that is a change. None removes the label."""
+        if differs := self.node.labels.get(key) != value:
+            self.labels[key] = value
+        return differs
+
+    def remember(self, key: str, record: InitRecord | Stability) -> None:
+        # Compared by meaning, so that keys of a later release cause no write.
+        text, stored = written(record), self.node.records.get(key)
+        if record != record.parse(stored) or (text is None and stored is not None):
+            self.annotations[key] = text
+
+    def taint(self, text: str) -> None:
+        key, _, value = text.partition("=")
+        if not any(_is_startup_taint(each, key) for each in self.taints):
+            self.taints.append({"key": key, **({"value": value} if value else {}), "effect": "NoSchedule"})
+
+    def untaint(self, key: str) -> None:
+        self.taints = [each for each in self.taints if not _is_startup_taint(each, key)]
+
+    def look_again(self, when: float) -> None:
+        self.due = when if self.due is None else min(self.due, when)
+
+    def patch(self) -> Json | None:
+        """One merge patch, which the API server refuses if the node has changed since it was read."""
+        spec = {"spec": {"taints": self.taints or None}} if self.taints != self.node.taints else {}
+        maps = {"labels": self.labels, "annotations": self.annotations}
+        metadata = {key: value for key, value in maps.items() if value}
+        if not spec and not metadata:
+            return None
+        return {"metadata": {"resourceVersion": self.node.version, **metadata}, **spec}
+
+
+def startup_taint_on(node: Node, key: str | None) -> str | None:
+    """As `key` or `key=value`, if the node has it."""
+    for taint in node.taints:
+        if _is_startup_taint(taint, key):
+            return f"{key}={taint['value']}" if taint.get("value") else key
+    return None
+
+
+def _is_startup_taint(taint: Json, key: str | None) -> bool:
+    return taint.get("key") == key and taint.get("effect") == "NoSchedule"
