@@ -11,6 +11,8 @@
 
 {{- define "usher.rules.webhook.ClusterRole" }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get]}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
 {{- if eq .Values.certificates.mode "selfManaged" }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
