@@ -27,7 +27,7 @@ class MalformedError(Exception):
 class Review:
     """`kind` is empty for whatever Usher has no say in."""
 
-    __slots__ = ("kind", "namespace", "object", "old", "operation", "uid", "version")
+    __slots__ = ("kind", "namespace", "object", "old", "operation", "uid", "user", "version")
 
     def __init__(self, body: bytes | bytearray) -> None:
         try:
@@ -50,6 +50,8 @@ class Review:
         self.namespace: str = request.get("namespace") or "default"  # The object may not have one yet.
         self.object: Any = request.get("object")
         self.old: Any = request.get("oldObject") if self.operation == "UPDATE" else None
+        user = request.get("userInfo")
+        self.user: Json | None = user if type(user) is dict else None
         if not (type(self.uid) is type(self.operation) is type(self.kind) is type(self.namespace) is str):
             raise TypeError
         # Of the subresources only `resize` changes a spec.
