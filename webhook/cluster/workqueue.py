@@ -59,10 +59,16 @@ class WorkQueue:
         self._timers[key] = loop.call_later(seconds, self._due, key)
 
     async def run(self) -> None:
-        """Until cancelled. Keys that were cut off wait for the next `run`."""
-        async with asyncio.TaskGroup() as group:
-            for _ in range(self._workers):
-                group.create_task(self._work())
+        """Works until cancelled. Keys that were cut off, or not yet due, wait for the next `run`."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(self._workers):
+                    group.create_task(self._work())
+        finally:
+            # A timer would keep the controller's caches alive for as long as it runs, which may be hours.
+            for key, timer in list(self._timers.items()):
+                timer.cancel()
+                self._due(key)
 
     def _due(self, key: str) -> None:
         del self._timers[key]

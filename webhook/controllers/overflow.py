@@ -1,6 +1,7 @@
 """Lets pods that have waited for a real node tolerate a virtual one."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Iterator
@@ -48,6 +49,8 @@ class Overflow:
             policy = self._runtime.live.policy
             if policy and overflow.overflow_nodes(policy):
                 await self._follow(policy)
+                await asyncio.sleep(0)  # The event loop holds the cancelled tasks for one more turn.
+                gc.collect()  # The old cache is held in cycles, and a full collection is rare.
             else:  # Then no pod is watched.
                 await self._policy_changed.wait()
 
