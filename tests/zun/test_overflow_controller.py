@@ -10,9 +10,9 @@ import pytest
 
 from tests.support.engine import rule
 from tests.support.objects import ZUN_TAINT, container, node, pod, workload, zun_node
+from tests.support.relay import RequestLink
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
-from tests.zun.relay import Relay
 from webhook.placement.overflow import DELETION_COST, OVERFLOW_LABEL
 
 TOO_BIG = [container(resources={"requests": {"cpu": "4100m"}})]  # for a real node
@@ -32,7 +32,7 @@ class Scene:
     def __init__(self, cluster, stack):
         self.cluster, self.api, self._stack = cluster, cluster.api, stack
         self.namespace = self.api.new_namespace()
-        self.relay = stack.enter_context(Relay(cluster))
+        self.relay = stack.enter_context(RequestLink(cluster))
         self.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "p"}}, self.namespace)
 
     def set_policy(self, cap=None, after="1s", match=None, **top):
@@ -205,17 +205,17 @@ def test_a_429_a_409_and_lost_answers_lose_no_work_and_repeat_no_effect(scene):
 
 def test_the_cap_holds_while_the_cache_is_stale(scene):
     scene.set_policy(cap=1)
-    scene.relay.news_of_holders.clear()
+    scene.relay.hold_watches("labelSelector", "overflow")
     usher = scene.control()
     scene.add("a")
     eventually(lambda: scene.overflowed() == {"a"})
     scene.add("b")
     eventually(lambda: usher.metric("usher_overflow_waiting_pods") == 1)
-    lists = scene.relay.lists_of_holders
+    lists = scene.relay.lists("labelSelector", "overflow")
 
     def has_had_turns():
         scene.api.patch("nodes", "virtual-kubelet", {"metadata": {"labels": {"turn": uuid.uuid4().hex}}})
-        return scene.relay.lists_of_holders > lists + 2
+        return scene.relay.lists("labelSelector", "overflow") > lists + 2
 
     eventually(has_had_turns, interval=0.2)
     assert usher.metric("usher_overflow_pods") == 0
