@@ -4,6 +4,7 @@ import pytest
 
 from tests.cluster.harness import grant
 from tests.nodes.kubelet import PREFIX, booted_node, gated_pod, init_entry, startup_taint, taints_of
+from tests.nodes.refusing import ANSWER, keeping_taints
 from tests.support.helm import render
 from tests.support.objects import affinity, expression, pod, term
 from tests.support.usher import run_usher
@@ -58,6 +59,22 @@ def test_it_removes_what_the_dry_run_showed_and_nothing_else(cluster, nodes):
     told = cleanup(cluster, "-p", "-", stdin=json.dumps({"nodeInit": {"disk": init_entry("disk")}}))
     assert told.stdout.endswith("Cleaned 1 node.\n")
     assert taints_of(cluster.api.get("nodes", "unseen")) == []
+
+
+def test_a_taint_that_the_cluster_keeps_is_named_and_the_rest_goes(cluster):
+    evicting = startup_taint("disk") | {"effect": "NoExecute"}
+    cluster.api.patch("nodes", "unseen", {"spec": {"taints": [evicting]}})
+    policy = json.dumps({"nodeInit": {"disk": init_entry("disk")}})
+    with keeping_taints(cluster.api, "marked"):
+        result = cleanup(cluster, "-p", "-", "-o", "json", stdin=policy)
+    printed = json.loads(result.stdout)
+    assert (result.returncode, printed["nodes"]) == (2, [MARKS | {"taints": []}])
+    assert [entry["node"] for entry in printed["keptTaints"]] == ["marked", "unseen"]
+    assert all(part in result.stderr for part in (MARKS["taints"][0], ANSWER, "AKS"))
+    assert cluster.api.get("nodes", "marked")["metadata"]["labels"] == {"kubernetes.io/hostname": "marked"}
+
+    assert cleanup(cluster, "-p", "-", stdin=policy).returncode == 0
+    assert [taints_of(node) for node in cluster.api.list("nodes")] == [[FOREIGN], []]
 
 
 def test_it_lists_the_pods_that_it_would_strand_and_then_needs_force(cluster, nodes):

@@ -21,6 +21,7 @@ from tests.nodes.kubelet import (
     taints_of,
     usher_labels,
 )
+from tests.nodes.refusing import ANSWER, keeping_taints
 from tests.support.api import RefusedError
 from tests.support.binaries import NEWEST, OLDEST
 from tests.support.control_plane import ControlPlane
@@ -120,6 +121,37 @@ def test_a_missing_daemonset_a_copied_pod_and_a_failing_script_keep_the_gate_shu
 
         scene.report("disk", "other")
         eventually(lambda: scene.labels("other") == {"init.disk"})
+
+
+def test_a_noexecute_taint_is_removed_and_comes_back_as_noschedule(scene):
+    scene.policy({"disk": {}})
+    scene.add(booted_node("n", taints=[startup_taint("disk") | {"effect": "NoExecute"}]))
+    scene.add(init_daemon_set("disk"))
+    with scene.usher:
+        scene.report("disk", "n")
+        eventually(lambda: scene.labels("n") == {"init.disk"})
+        assert scene.taints("n") == []
+        scene.reboot("n", "boot-2")
+        eventually(lambda: scene.labels("n") == set())
+        assert scene.taints("n") == [startup_taint("disk")]
+
+
+def test_a_taint_that_the_cluster_keeps_does_not_keep_the_label_off(scene):
+    scene.policy({"disk": {}})
+    scene.add(booted_node("n", taints=[startup_taint("disk")]))
+    scene.add(init_daemon_set("disk"))
+    with scene.usher:
+        with keeping_taints(scene.api, "n"):
+            scene.report("disk", "n")
+            eventually(lambda: scene.labels("n") == {"init.disk"} and scene.events("n", "NodeInitDone"))
+            eventually(lambda: scene.events("n", "StartupTaintRefused"))
+            scene.api.patch("nodes", "n", {"metadata": {"labels": {"another": "turn"}}})
+            scene.settle()
+            (message,) = scene.events("n", "StartupTaintRefused")
+            assert all(part in message for part in (startup_taint("disk")["key"], "AKS", ANSWER))
+            assert scene.taints("n") == [startup_taint("disk")]
+        scene.api.patch("nodes", "n", {"metadata": {"labels": {"another": None}}})
+        eventually(lambda: scene.taints("n") == [])
 
 
 def test_a_restart_between_the_steps_loses_nothing_and_a_quiet_cluster_gets_no_writes(scene):

@@ -159,12 +159,12 @@ def test_a_policy_that_is_not_enforced_opens_gates_and_shuts_none(mode):
     assert bench.look(disk=pods("uid@1")) == SHUT
 
 
-def test_a_shared_taint_waits_for_every_init_and_only_its_effect_is_touched():
+def test_a_shared_taint_waits_for_every_init_and_goes_with_every_effect():
     evicting = {**TAINT, "effect": "NoExecute"}
     both = {"disk": init_entry("disk"), "cni": init_entry("cni", startupTaint=TAINT["key"])}
     bench = Bench([evicting, TAINT], nodeInit=both)
     assert bench.look(disk=pods("uid@1"), cni=pods(None)) == ({"init.disk"}, [evicting, TAINT])
-    assert bench.look(disk=pods("uid@1"), cni=pods("uid@2"))[1] == [evicting]
+    assert bench.look(disk=pods("uid@1"), cni=pods("uid@2"))[1] == []
 
 
 def test_a_taint_that_the_policy_no_longer_names_is_removed():
@@ -244,7 +244,7 @@ def test_a_selector_with_expressions_becomes_a_query():
     raw["metadata"]["uid"] = "ds"
     operators = [("a", "In", "1", "2"), ("b", "NotIn", "3"), ("c", "Exists"), ("d", "DoesNotExist")]
     raw["spec"]["selector"]["matchExpressions"] = [expression(*each) for each in operators]
-    assert DaemonSet.parse(raw).selector == "app=disk,a in (1,2),b notin (3),c,!d"
+    assert DaemonSet.parse(raw).selector == "app in (disk),a in (1,2),b notin (3),c,!d"
 
 
 def test_only_a_requirement_that_needs_the_label_counts():

@@ -7,7 +7,7 @@ import click
 
 from webhook.cli.cluster import cluster_options, installed_policy_option, with_cluster
 from webhook.cli.inputs import read_policy
-from webhook.cli.terminal import FINDING, say, show, show_json, styled
+from webhook.cli.terminal import FINDING, UNUSABLE, say, show, show_json, styled
 from webhook.nodes.change import Change
 from webhook.reports.cleanup import Cleanup, clean_up
 from webhook.scheduling.text import counted
@@ -43,17 +43,23 @@ def cleanup(
     if output == "json":
         nodes = [{"name": change.node.name, **_removed(change)} for change in result.changes]
         stranded = [pod._asdict() for pod in result.stranded]
-        show_json({"applied": result.is_applied, "nodes": nodes, "strandedPods": stranded})
+        kept = {"keptTaints": [entry._asdict() for entry in result.kept]} if result.kept else {}
+        show_json({"applied": result.is_applied, "nodes": nodes, "strandedPods": stranded, **kept})
     else:
         _show(result)
     if result.is_refused:
         pods = counted(len(result.stranded), "pod")
         say(f"This would strand {pods}: recreate or delete each of them first, or pass --force.", "red")
         sys.exit(FINDING)
+    for node, taints, answer in result.kept:
+        say(f"The cluster refuses to remove {', '.join(taints)} from node/{node}: {answer}", "red")
+    if result.kept:
+        say("If such a taint is a node pool's, as on AKS, take it off the pool.", "red")
+        sys.exit(UNUSABLE)
 
 
 def _removed(change: Change) -> dict[str, list[str]]:
-    taints = [describe(each) for each in change.node.taints if each not in change.taints]
+    taints = [describe(taint) for taint in change.removed_taints]
     return {"labels": sorted(change.labels), "taints": taints, "annotations": sorted(change.annotations)}
 
 
@@ -70,7 +76,9 @@ def _show(result: Cleanup) -> None:
             styled(f" requires {', '.join(pod.inits)} and {fate}"),
         )
     nodes = counted(len(result.changes), "node")
-    if not result.changes:
+    if not result.changes and not result.kept:
         show("No node has a mark of Usher's.")
+    elif result.kept:
+        show(f"Changed {nodes}; taints stay on {counted(len(result.kept), 'node')}.")
     else:
         show(f"Cleaned {nodes}." if result.is_applied else f"Would clean {nodes}; nothing was changed.")

@@ -6,12 +6,13 @@ import time
 from collections.abc import Iterable
 
 from webhook.cluster.informer import Informer
+from webhook.cluster.refusals import patch_node
 from webhook.controllers.leader import Leader
 from webhook.controllers.node_inits import InitWatch, RetiredInits
 from webhook.controllers.node_metrics import NodeMetrics
 from webhook.nodes.change import Change, Event
 from webhook.nodes.excluded import exclusions, keep_exclusions
-from webhook.nodes.gates import keep_gates
+from webhook.nodes.gates import keep_gates, taints_refused
 from webhook.nodes.records import marked_inits
 from webhook.nodes.unstable import keep_stability, share_out, stability_of
 from webhook.policy.compiled import Policy
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _NODES = "/api/v1/nodes"
 _WORKERS = 8
+_AFTER_REFUSAL = 60.0
 _SPARED = Event("NodeUnstableSpared", "The node is unstable, but maxShare allows no more to be marked.", True)
 
 
@@ -110,7 +112,7 @@ class _Term:
             self._queue.add(name)
 
     def _classify(self, name: str, node: Node | None) -> bool:
-        """Whether that changes what maxShare is counted from."""
+        """Notes whether the node is real and unstable. Returns whether either has changed."""
         before = (name in self._real, name in self._unstable)
         self._real.discard(name)
         self._unstable.discard(name)
@@ -145,14 +147,7 @@ class _Term:
         if name in self._spared:
             change.troubles.append(_SPARED)
 
-        if patch := change.patch():
-            stored = await self._leader.client.patch(f"{_NODES}/{name}", patch)
-            if stored["metadata"]["resourceVersion"] != node.version:  # else admission undid it
-                self._replaced[name] = node.version
-            if change.labels or "spec" in patch:
-                log.info(
-                    "changed a node", extra={"node": name, "labels": change.labels, **patch.get("spec", {})}
-                )
+        await self._apply(change)
         self._metrics.gates[name] = gates
         known_troubles = self._troubles.pop(name, [])
         self._record(
@@ -162,6 +157,18 @@ class _Term:
             self._troubles[name] = change.troubles
         if change.due is not None:
             self._queue.add_after(name, max(change.due - time.time(), 0.05))
+
+    async def _apply(self, change: Change) -> None:
+        node = change.node
+        version, refusal = await patch_node(self._leader.client, change)
+        if version != node.version:  # else there was no patch, or admission undid it
+            self._replaced[node.name] = node.version
+        if refusal:
+            change.troubles.append(taints_refused(change, str(refusal)))
+            change.look_again(time.time() + _AFTER_REFUSAL)
+        taints = {"taints": change.taints} if change.taints != node.taints and not refusal else {}
+        if change.labels or taints:
+            log.info("changed a node", extra={"node": node.name, "labels": change.labels, **taints})
 
     def _record(self, name: str, events: Iterable[Event]) -> None:
         about = {"apiVersion": "v1", "kind": "Node", "name": name}

@@ -26,7 +26,7 @@ class Change:
         self.due: float | None = None  # when time alone will call for another look
 
     def label(self, key: str, value: str | None) -> bool:
-        """Whether that is a change. None removes the label."""
+        """Sets the label, or removes it for None. Returns whether that is a change."""
         if differs := self.node.labels.get(key) != value:
             self.labels[key] = value
         return differs
@@ -38,12 +38,18 @@ class Change:
             self.annotations[key] = text
 
     def taint(self, text: str) -> None:
+        """Always as NoSchedule, whatever the node came with: NoExecute would evict its pods."""
         key, _, value = text.partition("=")
-        if not any(_is_startup_taint(each, key) for each in self.taints):
+        if not any(_holds_pods_back(taint, key) for taint in self.taints):
             self.taints.append({"key": key, **({"value": value} if value else {}), "effect": "NoSchedule"})
 
     def untaint(self, key: str) -> None:
-        self.taints = [each for each in self.taints if not _is_startup_taint(each, key)]
+        """Removes the key's taints, of every effect."""
+        self.taints = [taint for taint in self.taints if taint.get("key") != key]
+
+    @property
+    def removed_taints(self) -> list[Json]:
+        return [taint for taint in self.node.taints if taint not in self.taints]
 
     def look_again(self, when: float) -> None:
         self.due = when if self.due is None else min(self.due, when)
@@ -59,12 +65,12 @@ class Change:
 
 
 def startup_taint_on(node: Node, key: str | None) -> str | None:
-    """As `key` or `key=value`, if the node has it."""
+    """Returns the taint as `key` or `key=value`, if the node has it as NoSchedule or NoExecute."""
     for taint in node.taints:
-        if _is_startup_taint(taint, key):
+        if _holds_pods_back(taint, key):
             return f"{key}={taint['value']}" if taint.get("value") else key
     return None
 
 
-def _is_startup_taint(taint: Json, key: str | None) -> bool:
-    return taint.get("key") == key and taint.get("effect") == "NoSchedule"
+def _holds_pods_back(taint: Json, key: str | None) -> bool:
+    return taint.get("key") == key and taint.get("effect") != "PreferNoSchedule"

@@ -3,18 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from webhook.scheduling.fit import Placeable
 from webhook.scheduling.names import INIT_LABEL_PREFIX, Json
 from webhook.scheduling.nodes import Node, ready_since
 from webhook.scheduling.pods import EMPTY, controller_of, required_terms, selector_term
-from webhook.scheduling.tolerations import untolerated
+from webhook.scheduling.selectors import selector_parameter, selector_requirements
 
 _STARTING = (None, "ContainerCreating", "PodInitializing")
-_OPERATORS = {
-    "In": "{key} in ({values})",
-    "NotIn": "{key} notin ({values})",
-    "Exists": "{key}",
-    "DoesNotExist": "!{key}",
-}
 
 
 class InitPod(NamedTuple):
@@ -32,24 +27,15 @@ class DaemonSet(NamedTuple):
 
     @classmethod
     def parse(cls, raw: Json) -> "DaemonSet":
-        selector, spec = raw["spec"]["selector"], raw["spec"]["template"]["spec"]
-        parts = [f"{key}={value}" for key, value in (selector.get("matchLabels") or EMPTY).items()]
-        parts += [
-            _OPERATORS[each["operator"]].format(key=each["key"], values=",".join(each.get("values") or ()))
-            for each in selector.get("matchExpressions") or ()
-        ]
+        spec = raw["spec"]["template"]["spec"]
         placement = {key: spec.get(key) for key in ("nodeSelector", "affinity", "tolerations")}
-        return cls(raw["metadata"]["name"], raw["metadata"]["uid"], ",".join(parts), placement)
+        selector = selector_parameter(selector_requirements(raw["spec"]["selector"]))
+        return cls(raw["metadata"]["name"], raw["metadata"]["uid"], selector, placement)
 
     def selects(self, node: Node) -> bool:
         """Whether the node should get a pod. Kubernetes' own taints come and go, so they do not count."""
-        fixed, terms = selector_term(self.placement), required_terms(self.placement)
-        taints = (each for each in node.taints if not each["key"].startswith("node.kubernetes.io/"))
-        return (
-            (fixed is None or fixed.admits(node.name, node.labels))
-            and (terms is None or any(term.admits(node.name, node.labels) for term in terms))
-            and not untolerated(self.placement["tolerations"] or (), taints)
-        )
+        lasting = [taint for taint in node.taints if not taint["key"].startswith("node.kubernetes.io/")]
+        return not Placeable(self.placement).obstacles(node._replace(taints=lasting, is_cordoned=False))
 
     def own_pod(self, raw: Json) -> InitPod | None:
         metadata, node = raw["metadata"], raw["spec"].get("nodeName")

@@ -9,6 +9,7 @@ from webhook.nodes.records import InitRecord, init_record, marked_inits
 from webhook.policy.compiled import NodeInit, Policy
 from webhook.scheduling.names import INIT_ANNOTATION_PREFIX, INIT_DONE, INIT_LABEL_PREFIX
 from webhook.scheduling.nodes import Node
+from webhook.scheduling.tolerations import describe
 
 STUCK_MINUTES = 15  # as the chart's alert has it
 
@@ -54,6 +55,19 @@ def keep_gates(
     for key in filter(None, keys - held):
         change.untaint(key)
     return gates
+
+
+def taints_refused(change: Change, answer: str) -> Event:
+    """Returns the Event for a change whose taints the cluster has refused with this answer."""
+    if removed := change.removed_taints:
+        taints = ", ".join(map(describe, removed))
+        message = (
+            f"The cluster refuses to remove the startup taint {taints}, so it still holds pods back. "
+            "AKS does that for a node pool's taints: use --node-init-taints there."
+        )
+    else:
+        message = "The cluster refuses to put a startup taint back, so only requireNodeInit holds pods back."
+    return Event("StartupTaintRefused", f"{message} Its answer: {answer}", True)
 
 
 def _keep_gate(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from webhook.cluster.backoff import delay
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
+from webhook.cluster.refusals import patch_node
 from webhook.nodes.change import Change
 from webhook.nodes.daemons import required_inits
 from webhook.nodes.records import init_record, marked_inits
@@ -16,6 +17,7 @@ from webhook.scheduling.names import NODE_LABEL_PREFIX
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import UNFINISHED_PODS
 from webhook.scheduling.text import counted
+from webhook.scheduling.tolerations import describe
 
 _NODES = "/api/v1/nodes"
 _ATTEMPTS = 10
@@ -28,12 +30,21 @@ class Stranded(NamedTuple):
     inits: Sequence[str]
 
 
+class KeptTaints(NamedTuple):
+    """Startup taints whose removal the cluster has refused."""
+
+    node: str
+    taints: Sequence[str]
+    answer: str
+
+
 class Cleanup(NamedTuple):
     changes: Sequence[Change]
     stranded: Sequence[Stranded]
     is_refused: bool  # or, in a dry run, would be
     is_applied: bool
     notes: Sequence[str]
+    kept: Sequence[KeptTaints] = ()
 
 
 async def clean_up(client: Client, policy: Policy | None, *, dry_run: bool, force: bool) -> Cleanup:
@@ -64,13 +75,14 @@ async def clean_up(client: Client, policy: Policy | None, *, dry_run: bool, forc
     if dry_run or is_refused:
         return Cleanup(changes, stranded, is_refused, False, notes)
     made: list[Change] = []
+    kept: list[KeptTaints] = []
     for done, change in enumerate(changes):
         try:
-            made += filter(None, [await _apply(client, change, taints)])
+            made += filter(None, [await _apply(client, change, taints, kept)])
         except ClusterError as error:
             progress = f"stopped after {done} of {counted(len(changes), 'node')}, and can be run again"
             raise ClusterError(f"{progress}: {error}") from None
-    return Cleanup(made, stranded, False, True, notes)
+    return Cleanup(made, stranded, False, True, notes, kept)
 
 
 def _unmarked(node: Node, taints: Set[str]) -> Change:
@@ -82,12 +94,12 @@ def _unmarked(node: Node, taints: Set[str]) -> Change:
     return change
 
 
-async def _apply(client: Client, change: Change, taints: Set[str]) -> Change | None:
-    """What was removed in the end. None if the node or its marks went meanwhile."""
+async def _apply(client: Client, change: Change, taints: Set[str], kept: list[KeptTaints]) -> Change | None:
+    """Returns what was removed, or None if nothing was. Adds to `kept` the taints that had to stay."""
     path, failures = f"{_NODES}/{change.node.name}", 0
-    while patch := change.patch():
+    while change.patch():
         try:
-            await client.patch(path, patch)
+            refusal = (await patch_node(client, change)).taint_refusal
         except ApiError as error:
             failures += 1
             if error.status not in (404, 409) or failures == _ATTEMPTS:
@@ -96,6 +108,9 @@ async def _apply(client: Client, change: Change, taints: Set[str]) -> Change | N
             if (raw := await client.find(path)) is None:
                 break
             change = _unmarked(Node.parse(raw), taints)
-        else:
-            return change
+            continue
+        if refusal:
+            kept.append(KeptTaints(change.node.name, [*map(describe, change.removed_taints)], str(refusal)))
+            change.taints = list(change.node.taints)
+        return change if change.patch() else None
     return None
