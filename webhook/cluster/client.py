@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import copy
+import json
 import os
 import random
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -16,8 +17,11 @@ import orjson
 from webhook.cluster import credentials
 from webhook.cluster.credentials import Credentials
 from webhook.cluster.errors import ApiError, ClusterError, UnreachableError
+from webhook.cluster.freshness import Freshness
 from webhook.cluster.kubeconfig import default_files, read_context
+from webhook.cluster.lists import CHUNK, ListCutter
 from webhook.cluster.nesting import cut_short
+from webhook.cluster.transport import Request, Transport
 
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
@@ -26,10 +30,11 @@ OnError = Callable[[ClusterError], None]
 _TIMEOUT = 30.0
 _CONNECT_TIMEOUT = 5.0
 _PAGE_SIZE = 250  # a page of pods parses in milliseconds
+_SMALLEST_PAGE = 4
 _ROUTINE = (404, 409, 410)
 # The server ends each watch in this time, so a longer silence means that the connection is dead.
-_WATCH_SECONDS = (30, 45)
-_WATCH_GRACE = 5.0
+_WATCH_SECONDS = (4, 5)
+_WATCH_GRACE = 3.0
 
 
 def in_cluster() -> bool:
@@ -58,7 +63,9 @@ async def connect(
             raise ClusterError(f'context "{chosen.name}" now names another server; restart to use it')
         return await credentials.from_context(current)
 
-    return Client(await credentials.from_context(chosen), reload, chosen.name, chosen.namespace, on_error)
+    return Client(
+        Transport(await credentials.from_context(chosen), reload), chosen.name, chosen.namespace, on_error
+    )
 
 
 async def connect_in_cluster(*, on_error: OnError | None = None) -> "Client":
@@ -67,28 +74,22 @@ async def connect_in_cluster(*, on_error: OnError | None = None) -> "Client":
         namespace = (credentials.SERVICE_ACCOUNT / "namespace").read_text().strip()
     except OSError:
         namespace = "default"
-    return Client(first, credentials.from_service_account, "in-cluster", namespace, on_error)
+    return Client(Transport(first, credentials.from_service_account), "in-cluster", namespace, on_error)
 
 
 class Client:
     """Every failure is a ClusterError. `on_error` hears of each, except a routine 404, 409 or 410."""
 
-    def __init__(
-        self,
-        first: Credentials,
-        reload: Callable[[], Awaitable[Credentials]],
-        context: str,
-        namespace: str,
-        on_error: OnError | None,
-    ) -> None:
+    def __init__(self, transport: Transport, context: str, namespace: str, on_error: OnError | None) -> None:
         self.context = context
         self.namespace = namespace
-        self.server: str = first.configuration.host
-        self._credentials = first
-        self._reload = reload
-        self._reloading = asyncio.Lock()
+        self.server = transport.server
+        self.reconnect = transport.reconnect
+        self.freshness = Freshness(transport.reconnect)
+        self._transport = transport
         self._on_error = on_error
-        self._transports = [first.transport()]  # The older ones may still carry a watch.
+        self._write_checks: tuple[Callable[[], None], ...] = ()
+        self._reduced_limits: dict[str, int] = {}  # by path
 
     async def __aenter__(self) -> Self:
         return self
@@ -97,8 +98,13 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        for transport in self._transports:
-            await transport.close()
+        await self._transport.close()
+
+    def guarded(self, *checks: Callable[[], None]) -> Self:
+        """Returns a client on the same connections. Before each write it calls `checks`, which raise."""
+        guarded = copy.copy(self)
+        guarded._write_checks = checks
+        return guarded
 
     async def get(self, path: str, params: Params | None = None, timeout: float = _TIMEOUT) -> Json:  # noqa: ASYNC109
         return await self._call("GET", path, params, None, timeout)
@@ -123,16 +129,36 @@ class Client:
         return await self._call("PATCH", path, None, body)
 
     async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Json]:
-        """List objects, each with `items` and `metadata`. A continue token that expired raises 410."""
-        query: dict[str, str | int] = {"limit": _PAGE_SIZE, **(params or {})}
+        """Yields lists of bounded memory, each with `items` and `metadata`, and empties each after its turn.
+
+        All but the last have `metadata.continue`. A continue token that expired raises 410.
+        """
+        query: dict[str, str | int] = {"limit": self._reduced_limits.get(path, _PAGE_SIZE), **(params or {})}
         while True:
-            page = await self.get(path, query)
+            cutter, unread = ListCutter(), int(query["limit"])
+            try:
+                async with self._exchange("GET", path, query, None, _silent_for(_TIMEOUT)) as response:
+                    async for chunk in response.content.iter_chunked(CHUNK):
+                        if piece := cutter.feed(chunk):
+                            page = await self._parse(piece, path)
+                            del piece
+                            unread -= len(page["items"])
+                            page["metadata"] = _metadata_of_piece(page.get("metadata", {}), unread)
+                            yield page
+                            page.clear()
+                        await asyncio.sleep(0)  # Reviews share the event loop.
+                    page = await self._parse(cutter.rest(), path)
+            except UnreachableError:
+                if unread < int(query["limit"]):  # The API server gives an answer 60 s, however large.
+                    self._reduced_limits[path] = max(int(query["limit"]) // 4, _SMALLEST_PAGE)
+                raise
             page["items"] = page.get("items") or []
-            token = page.get("metadata", {}).get("continue")
+            token = page.setdefault("metadata", {}).get("continue")
             yield page
             if not token:
+                self._reduced_limits.pop(path, None)
                 return
-            del page  # or two pages would be in memory at once
+            page.clear()
             query["continue"] = token
 
     async def watch(
@@ -146,12 +172,11 @@ class Client:
             "allowWatchBookmarks": "true",
             "resourceVersion": resource_version,
         }
-        silence = int(query["timeoutSeconds"]) + _WATCH_GRACE
-        limits = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
+        limits = _silent_for(int(query["timeoutSeconds"]) + _WATCH_GRACE)
         async with self._exchange("GET", path, query, None, limits) as response:
             # aiohttp's own line reader has a limit, which one large object passes.
             pending = bytearray()
-            async for chunk in response.content.iter_any():
+            async for chunk in response.content.iter_chunked(CHUNK):
                 pending += chunk
                 if b"\n" not in chunk:
                     continue
@@ -161,10 +186,14 @@ class Client:
                     if event.get("type") == "ERROR":
                         raise _refusal(f"watch {path}", event["object"].get("code", 500), event["object"])
                     yield event
+                    del event  # or two objects would be in memory at once
 
     async def _call(
         self, method: str, path: str, params: Params | None, body: object, seconds: float = _TIMEOUT
     ) -> Json:
+        if method != "GET":
+            for check in self._write_checks:
+                check()
         limits = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_TIMEOUT)
         async with self._exchange(method, path, params, body, limits) as response:
             return await self._parse(await response.read(), path)
@@ -173,18 +202,14 @@ class Client:
     async def _exchange(
         self, method: str, path: str, params: Params | None, body: object, limits: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        url = self.server + quote(path, safe="/:") + (f"?{urlencode(params)}" if params else "")
+        target = quote(path, safe="/:") + (f"?{urlencode(params)}" if params else "")
+        # Not orjson, which refuses to write the deepest objects that it reads.
+        request = Request(method, target, limits, None if body is None else json.dumps(body).encode())
+        if method == "PATCH":
+            flavour = "json" if isinstance(body, list) else "merge"
+            request = request._replace(content_type=f"application/{flavour}-patch+json")
         try:
-            if time.time() >= self._credentials.stale_at:
-                with contextlib.suppress(ClusterError):  # The old ones may still do. If not, a 401 follows.
-                    await self._renew(self._credentials)
-            used = self._credentials
-            response = await self._send(method, url, body, limits)
-            if response.status == 401:
-                response.close()
-                await self._renew(used)
-                response = await self._send(method, url, body, limits)
-            async with response:
+            async with self._transport.exchange(request) as response:
                 if response.status >= 300:
                     raise await _read_refusal(f"{method} {path}", response)
                 yield response
@@ -196,29 +221,6 @@ class Client:
         except ClusterError as error:
             self._count(error)
             raise
-
-    async def _send(
-        self, method: str, url: str, body: object, limits: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        # The API server records the user agent as the manager of the fields that we write.
-        headers = {"Accept": "application/json", "User-Agent": "usher"}
-        if self._credentials.authorization:
-            headers["Authorization"] = self._credentials.authorization
-        if method == "PATCH":
-            headers["Content-Type"] = (
-                f"application/{'json' if isinstance(body, list) else 'merge'}-patch+json"
-            )
-        answer = await self._transports[-1].request(method, url, headers, body, _request_timeout=limits)
-        response: aiohttp.ClientResponse = answer.response
-        return response
-
-    async def _renew(self, used: Credentials) -> None:
-        async with self._reloading:
-            if self._credentials is used:  # else another request has just done it
-                fresh = await self._reload()
-                if fresh.tls_digest != used.tls_digest:
-                    self._transports.append(fresh.transport())
-                self._credentials = fresh
 
     async def _parse(self, text: bytes | bytearray, path: str) -> Json:
         with contextlib.suppress(orjson.JSONDecodeError):
@@ -233,6 +235,18 @@ class Client:
     def _count(self, error: ClusterError) -> None:
         if self._on_error and not (isinstance(error, ApiError) and error.status in _ROUTINE):
             self._on_error(error)
+
+
+def _silent_for(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=seconds)
+
+
+def _metadata_of_piece(of_answer: Json, unread: int) -> Json:
+    """Returns the metadata of a page that was cut from an answer with up to `unread` more items."""
+    metadata = {**of_answer, "continue": "in the same answer"}
+    if "remainingItemCount" in metadata:  # Only an answer that is full has it.
+        metadata["remainingItemCount"] += unread
+    return metadata
 
 
 async def _read_refusal(request: str, response: aiohttp.ClientResponse) -> ApiError:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import aiohttp
+
 from webhook.cluster.errors import ClusterError
 from webhook.cluster.kubeconfig import Context
 
@@ -26,13 +28,23 @@ class Credentials:
     tls_digest: bytes  # differs when the old connections no longer do
     stale_at: float  # by the wall clock, which runs on while a laptop sleeps
 
-    def transport(self) -> Any:
+    @property
+    def server(self) -> str:
+        return str(self.configuration.host)
+
+    @property
+    def server_name(self) -> str | None:
+        return self.configuration.tls_server_name or None
+
+    def session(self) -> aiohttp.ClientSession:
         from kubernetes.aio.client.rest import RESTClientObject
 
         try:
-            return RESTClientObject(self.configuration)
+            tls = RESTClientObject(self.configuration).ssl_context
         except (OSError, ValueError) as error:
             raise ClusterError(f"the cluster's CA or the client certificate is unusable: {error}") from None
+        connector = aiohttp.TCPConnector(ssl=tls)
+        return aiohttp.ClientSession(connector=connector, proxy=self.configuration.proxy, read_bufsize=2**16)
 
 
 async def from_service_account() -> Credentials:

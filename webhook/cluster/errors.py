@@ -22,3 +22,7 @@ class ApiError(ClusterError):
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after
+
+
+class StaleError(ClusterError):
+    """What the process knows may be out of date. A write that raises this was not sent."""

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar, cast
 
 from webhook.cluster.backoff import FailureLog, delay
-from webhook.cluster.client import Client, Json, Params
-from webhook.cluster.errors import ApiError, ClusterError
+from webhook.cluster.client import Client, Json, Params, named
+from webhook.cluster.errors import ApiError, ClusterError, StaleError
+from webhook.cluster.freshness import STALE_AFTER
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -18,6 +20,8 @@ _LONGEST_LIST_DELAY = 2.0  # bounds the recovery after an outage
 _LONGEST_WATCH_DELAY = 30.0  # lists are costly, so do not repeat them fast when only the watch fails
 _HEALTHY_WATCH = 1.0
 _LONGEST_TURN = 0.005  # reviews share the event loop
+_PROBE_TIMEOUT = 3.0
+_NAMESPACED = ("pods", "services", "daemonsets", "placementpolicies")
 
 
 def key_of(raw: Json) -> str:
@@ -25,11 +29,23 @@ def key_of(raw: Json) -> str:
     return f"{metadata['namespace']}/{metadata['name']}" if metadata.get("namespace") else metadata["name"]
 
 
+def _cheapest_list(path: str, params: Params | None) -> tuple[str, Params]:
+    """Returns a list that reads one key of etcd, and needs no other permission than the informer's own."""
+    selector = str((params or {}).get("fieldSelector", ""))
+    if selector.startswith("metadata.name="):
+        return path, {"fieldSelector": selector}
+    root, _, resource = path.rpartition("/")
+    if resource in _NAMESPACED and "/namespaces/" not in path:
+        path = f"{root}/namespaces/kube-system/{resource}"
+    return path, named("pod-usher-no-such-object")
+
+
 class Informer(Generic[T]):
     """`items` holds what `slim` makes of each object; an object slimmed to None counts as absent.
 
     `on_change(key, old, new)` runs after `items` has changed, for the first list too (before `synced`
-    is set). While the API server is away `items` stays as it was, and `error` says why.
+    is set). While the API server is away `items` stays as it was, and `error` says why. An owner that
+    works on changes in the background passes `settle`, which returns once it has caught up.
     """
 
     def __init__(
@@ -40,19 +56,61 @@ class Informer(Generic[T]):
         params: Params | None = None,
         slim: Callable[[Json], T | None] | None = None,
         on_change: Callable[[str, T | None, T | None], None] | None = None,
+        settle: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
+        self.resource = path.rpartition("/")[2]
         self.items: dict[str, T] = {}
         self.synced = asyncio.Event()
         self.error: ClusterError | None = None
         self._client, self._path, self._params = client, path, params
-        self._slim, self._on_change = slim, on_change
+        self._slim, self._on_change, self._settle = slim, on_change, settle
         self._failures = FailureLog(log, "cannot follow a resource", "following a resource again", path=path)
         self._short_watches = 0
         self._turn_began = 0.0
+        self._confirmed_at = time.monotonic()
+        self._unannounced: deque[tuple[str, T | None, T | None]] = deque()
+        self._interruption: asyncio.Timeout | None = None  # None unless it runs
+        self._awaiting_a_list: set[asyncio.Event] = set()
+
+    @property
+    def age(self) -> float:
+        """Seconds since the API server last showed that `items` is current."""
+        return time.monotonic() - self._confirmed_at
 
     async def run(self) -> None:
+        self._confirmed_at = time.monotonic()
+        self._client.freshness.copies.append(self)
+        try:
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._interruption:
+                        await self._follow()
+        finally:
+            self._interruption = None
+            self._client.freshness.copies.remove(self)
+            for listed in self._awaiting_a_list:
+                listed.set()
+
+    async def relist(self) -> None:
+        """Drops the request in flight, and returns after a list that began later, or when `run` ends."""
+        if self._interruption is None:
+            return
+        if not self._interruption.expired():
+            self._interruption.reschedule(0)
+        self._awaiting_a_list.add(listed := asyncio.Event())
+        try:
+            await listed.wait()
+        finally:
+            self._awaiting_a_list.remove(listed)
+
+    async def settle(self) -> None:
+        if self._settle and self._interruption:
+            await self._settle()
+
+    async def _follow(self) -> None:
         failed_lists = 0
         while True:
+            awaiting = list(self._awaiting_a_list)
             try:
                 version = await self._list()
             except Exception as error:
@@ -62,7 +120,10 @@ class Informer(Generic[T]):
                 continue
             failed_lists = 0
             self.error = None
+            self._confirmed_at = time.monotonic()
             self.synced.set()
+            for listed in awaiting:
+                listed.set()
             await self._watch_until_it_fails(version)
 
     async def _watch_until_it_fails(self, version: str) -> None:
@@ -90,33 +151,57 @@ class Informer(Generic[T]):
         gone = set(self.items)
         changed: dict[str, T] = {}
         async for page in self._client.pages(self._path, self._params):
-            version: str = page["metadata"]["resourceVersion"]
-            for raw in page["items"]:
-                key = key_of(raw)
-                if (value := self._slimmed(key, raw)) is not None:
+            version: str = page["metadata"].get("resourceVersion")  # The last page always has it.
+            items = page["items"][::-1]
+            page.clear()
+            while items:  # Each object is freed as soon as it is slimmed.
+                key, value = self._read(items.pop())
+                if value is not None:
                     gone.discard(key)
                     if value != self.items.get(key):
                         changed[key] = value
                 await self._take_turns()
-            del page
-        before = {key: self.items.pop(key) for key in gone} | {key: self.items.get(key) for key in changed}
+        self._unannounced.extend((key, self.items.pop(key), None) for key in gone)
+        self._unannounced.extend((key, self.items.get(key), new) for key, new in changed.items())
         self.items.update(changed)
-        for key, old in before.items():
-            self._notify(key, old, changed.get(key))
+        while self._unannounced:  # What an interruption leaves here is announced after the next list.
+            self._notify(*self._unannounced.popleft())
             await self._take_turns()
         return version
 
-    async def _watch(self, version: str) -> str:
-        async with contextlib.aclosing(self._client.watch(self._path, version, self._params)) as events:
+    async def _watch(self, start: str) -> str:
+        """Applies the events of one watch, and returns the version that it reached."""
+        version, heard_at = start, time.monotonic()
+        async with contextlib.aclosing(self._client.watch(self._path, start, self._params)) as events:
             async for event in events:
-                self._failures.succeeded()
-                raw = event["object"]
-                version = raw["metadata"]["resourceVersion"]
-                if event["type"] != "BOOKMARK":
-                    key = key_of(raw)
-                    self._store(key, None if event["type"] == "DELETED" else self._slimmed(key, raw))
+                heard_at = self._confirm(heard_at)
+                version = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] == "DELETED":
+                    self._store(key_of(event["object"]), None)
+                elif event["type"] != "BOOKMARK":
+                    self._store(*self._read(event["object"]))
+                del event  # or two objects would be in memory at once
                 await self._take_turns()
+        if version == start:
+            await self._check_not_ahead(version)
+        self._confirm(heard_at)
         return version
+
+    def _confirm(self, last_heard_at: float) -> float:
+        """Notes word from the API server, and returns the time. Word that waited out a pause is old."""
+        now = time.monotonic()
+        if now - last_heard_at > STALE_AFTER:
+            raise StaleError(f"the watch was not read for {now - last_heard_at:.0f} s")
+        self._failures.succeeded()
+        self._confirmed_at = now
+        return now
+
+    async def _check_not_ahead(self, version: str) -> None:
+        """Raises if etcd was restored: a watch from a version that is yet to come is silent, and no error."""
+        answer = await self._client.get(*_cheapest_list(self._path, self._params), timeout=_PROBE_TIMEOUT)
+        current = answer["metadata"]["resourceVersion"]
+        if current.isdecimal() and version.isdecimal() and int(current) < int(version):
+            raise StaleError(f"the cluster went back from version {version} to {current}")
 
     def _store(self, key: str, new: T | None) -> None:
         old = self.items.get(key)
@@ -128,12 +213,14 @@ class Informer(Generic[T]):
             self.items[key] = new
         self._notify(key, old, new)
 
-    def _slimmed(self, key: str, raw: Json) -> T | None:
+    def _read(self, raw: Json) -> tuple[str, T | None]:
+        """Returns the object's key, and what `slim` makes of it."""
+        key = key_of(raw)
         try:
-            return self._slim(raw) if self._slim else cast(T, raw)
+            return key, self._slim(raw) if self._slim else cast(T, raw)
         except Exception:  # One odd object must not stop the others from being followed.
             log.exception("cannot read an object", extra={"path": self._path, "key": key})
-            return self.items.get(key)
+            return key, self.items.get(key)
 
     def _notify(self, key: str, old: T | None, new: T | None) -> None:
         try:

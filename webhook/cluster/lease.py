@@ -6,6 +6,7 @@ leader's writes need preconditions of their own.
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,7 +14,7 @@ from typing import Any
 
 from webhook.cluster.backoff import FailureLog, delay
 from webhook.cluster.client import Client, Json
-from webhook.cluster.errors import ApiError, ClusterError
+from webhook.cluster.errors import ApiError, ClusterError, StaleError
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,18 @@ class Timing:
     retry: float = 2.0
 
 
+class Tenure:
+    """Until when this process may act as the leader, by `time.monotonic`."""
+
+    def __init__(self) -> None:
+        self.ends_at = 0.0
+
+    def check(self) -> None:
+        """Raises StaleError after that time. A process that was paused runs on before it is cancelled."""
+        if time.monotonic() >= self.ends_at:
+            raise StaleError("not writing, as another replica may hold the Lease")
+
+
 async def lead(
     client: Client,
     namespace: str,
@@ -36,22 +49,31 @@ async def lead(
     identity: str,
     work: Callable[[], Coroutine[Any, Any, None]],
     timing: Timing = Timing(),
+    tenure: Tenure | None = None,
 ) -> None:
     """Runs `work` anew in each term as leader, and cancels it when the term ends.
 
+    Before `work` starts, the client's informers list again: a standby's watches may have died unnoticed.
     Ends when cancelled, or when `work` returns or raises; the Lease is then released, after `work` has
     stopped. `identity` must differ between all processes that run at one time.
     """
-    lease = _Lease(client, namespace, name, identity, timing)
+    tenure = tenure or Tenure()
+    lease = _Lease(client, namespace, name, identity, timing, tenure)
     facts = {"lease": f"{namespace}/{name}", "identity": identity}
+
+    async def term() -> None:
+        await client.freshness.refresh()
+        await work()
+
     try:
         while True:
             await lease.acquire()
             log.info("leading", extra=facts)
-            working, holding = asyncio.create_task(work()), asyncio.create_task(lease.hold())
+            working, holding = asyncio.create_task(term()), asyncio.create_task(lease.hold())
             try:
                 done, _ = await asyncio.wait([working, holding], return_when=asyncio.FIRST_COMPLETED)
             finally:
+                tenure.ends_at = 0.0
                 working.cancel()
                 holding.cancel()
                 await asyncio.gather(working, holding, return_exceptions=True)
@@ -63,7 +85,10 @@ async def lead(
 
 
 class _Lease:
-    def __init__(self, client: Client, namespace: str, name: str, identity: str, timing: Timing) -> None:
+    def __init__(
+        self, client: Client, namespace: str, name: str, identity: str, timing: Timing, tenure: Tenure
+    ) -> None:
+        self._tenure = tenure
         self._client, self._name, self._identity, self._timing = client, name, identity, timing
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._path = f"{self._collection}/{name}"
@@ -78,9 +103,8 @@ class _Lease:
         while True:
             failure = None
             try:
-                async with asyncio.timeout(self._timing.deadline):
-                    if await self._claim():
-                        return
+                if await self._claim_in_time():
+                    return
             except (ClusterError, TimeoutError) as error:
                 failure = self._failed(error)
             await asyncio.sleep(self._pause(failure))
@@ -93,10 +117,8 @@ class _Lease:
                 while True:
                     await asyncio.sleep(self._pause(failure))
                     try:
-                        # One request on a dead connection must not use up the whole deadline.
-                        async with asyncio.timeout(self._timing.deadline / 2):
-                            if not await self._claim():
-                                return f"{self._seen.get('holderIdentity')} holds it"
+                        if not await self._claim_in_time():
+                            return f"{self._seen.get('holderIdentity')} holds it"
                         failure = None
                         deadline.reschedule(self._claimed_at + self._timing.deadline)
                     except (ClusterError, TimeoutError) as error:
@@ -105,6 +127,7 @@ class _Lease:
             return f"not renewed for {self._timing.deadline:g} s"
 
     async def release(self) -> None:
+        self._client.reconnect()  # There is no time to find out that a connection is dead.
         try:
             async with asyncio.timeout(_RELEASE_TIMEOUT):
                 while self._maybe_ours:
@@ -122,9 +145,23 @@ class _Lease:
             reason = str(error) or "no answer in time"
             log.warning("cannot release the Lease", extra={"path": self._path, "error": reason})
 
+    async def _claim_in_time(self) -> bool:
+        """One request on a dead connection must not use up the whole deadline, nor the next meet another."""
+        try:
+            async with asyncio.timeout(self._timing.deadline / 2):
+                while True:
+                    try:
+                        return await self._claim()
+                    except ApiError as error:
+                        if error.status != 409:  # A rival was first, or the leader's work wrote to it.
+                            raise
+        except TimeoutError:
+            self._client.reconnect()
+            raise
+
     async def _claim(self) -> bool:
         """Takes or renews the Lease, unless another holds it."""
-        began = self._clock()
+        began, ends_at = self._clock(), time.monotonic() + self._timing.deadline
         lease = await self._client.find(self._path)
         self._maybe_ours = not self._held_by_another(lease)
         if self._maybe_ours:
@@ -134,6 +171,7 @@ class _Lease:
             else:
                 await self._client.create(self._collection, {"metadata": {"name": self._name}, "spec": spec})
             self._seen, self._claimed_at = spec, began
+            self._tenure.ends_at = ends_at
         self._failures.succeeded()
         return self._maybe_ours
 
@@ -158,8 +196,7 @@ class _Lease:
         }
 
     def _failed(self, error: Exception) -> Exception:
-        if not (isinstance(error, ApiError) and error.status == 409):  # Losing a race is no fault.
-            self._failures.failed(error if str(error) else ClusterError("no answer in time"))
+        self._failures.failed(error if str(error) else ClusterError("no answer in time"))
         return error
 
     def _pause(self, failure: Exception | None) -> float:

@@ -1,19 +1,37 @@
 """The metrics that `serve` and `control` have in common."""
 
 import logging
+from collections.abc import Iterator
 from typing import Literal
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from webhook import __version__
 from webhook.cluster.errors import ApiError, ClusterError, UnreachableError
+from webhook.cluster.freshness import Freshness
 from webhook.policy.compiled import Policy
 
 log = logging.getLogger(__name__)
 Source = Literal["policy", "certificate"]
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+class _SyncAges(Collector):
+    """Read at each scrape, as informers come and go with the policy and the Lease."""
+
+    def __init__(self, freshness: Freshness) -> None:
+        self._freshness = freshness
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        description = "Seconds since the API server last confirmed that a watched resource is current."
+        family = GaugeMetricFamily("usher_last_sync_age_seconds", description, labels=["resource"])
+        for resource, age in self._freshness.ages().items():
+            family.add_metric([resource], age)
+        yield family
 
 
 class Metrics:
@@ -61,6 +79,9 @@ class Metrics:
         if policy:
             self._policy.labels(policy.hash, policy.mode).set(1)
         self._rules.set(len(policy.rules) if policy else 0)
+
+    def show_sync_ages(self, freshness: Freshness) -> None:
+        self.registry.register(_SyncAges(freshness))
 
     def api_failed(self, error: ClusterError) -> None:
         is_refusal = isinstance(error, ApiError) and error.status in (401, 403)

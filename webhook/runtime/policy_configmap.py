@@ -32,10 +32,16 @@ class PolicyConfigMap:
         self._name, self._source = name, f"configmap/{name}"
         self._path = f"/api/v1/namespaces/{namespace}/configmaps"
         self._informer = Informer(
-            client, self._path, params=named(name), slim=self._slim, on_change=self._changed
+            client,
+            self._path,
+            params=named(name),
+            slim=self._slim,
+            on_change=self._changed,
+            settle=self._settle,
         )
         self._content: _Content | None = None
         self._has_changed = asyncio.Event()
+        self._is_loaded = asyncio.Event()
         self._should_store = asyncio.Event()
         self._good_data: bytes | None = None
         self._failures = FailureLog(log, "cannot reach the copy of the last good policy", "reached it again")
@@ -58,7 +64,11 @@ class PolicyConfigMap:
         self._content = new
         if new and not new.mode_problem:  # The off switch waits for nothing, not even a compilation.
             self._live.override_mode(new.mode)
+        self._is_loaded.clear()
         self._has_changed.set()
+
+    async def _settle(self) -> None:
+        await self._is_loaded.wait()
 
     async def _keep_loading(self) -> None:
         while True:
@@ -67,6 +77,8 @@ class PolicyConfigMap:
             while self._live.good is None and not self._has_changed.is_set():
                 await self._load_copy()
                 await wait(self._has_changed, _RETRY)
+            if not self._has_changed.is_set():
+                self._is_loaded.set()
             await self._has_changed.wait()
 
     async def _load(self, content: _Content | None) -> str | None:
