@@ -10,9 +10,13 @@ from tests.support import engine
 from tests.support.engine import rule
 from tests.support.helm import template
 from tests.support.objects import expression, pod, term
-from webhook.reports.pitfalls import pitfalls
+from webhook.policy.matchers import Candidate, any_holds
+from webhook.reports.pitfalls.rules import pitfalls
 
 A, B = {"nodeSelector": {"pool": "a"}}, {"nodeSelector": {"pool": "b"}}
+ROOT = Path(__file__).parents[2]
+OVERFLOW = {"route": {"to": "zun", "when": "Overflow"}}
+SPOT = {"tolerations": [{"key": "spot", "operator": "Exists"}]}
 ROUTE = {"route": {"to": "zun"}}
 SHOP, SHOPS = {"namespaces": ["shop-1"]}, {"namespaces": ["shop-*"]}
 
@@ -27,10 +31,23 @@ def warnings(*arguments):
     ]
 
 
-def test_a_policy_with_every_key_is_valid_and_has_no_warning():
+def test_a_policy_with_every_key_is_valid_and_warns_only_of_its_startup_taint():
     result = usher("check", Path(__file__).parents[1] / "policy" / "everything.yaml")
     assert ": valid (2 rules, mode Enforce, hash " in result.stdout
-    assert result.stderr == ""
+    (warning,) = result.stderr.splitlines()
+    assert "everything.yaml:20: nodeInit.disks.startupTaint: no autoscaler knows" in warning
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("examples/**/policy.yaml")), ids=lambda path: path.parent.name
+)
+def test_the_examples_have_no_warning(path):
+    assert warnings(path) == []
+
+
+def test_the_starter_policy_has_no_warning():
+    usher("init")
+    assert warnings("policy.yaml") == []
 
 
 def test_a_warning_has_its_line_and_leaves_the_status_0():
@@ -69,8 +86,79 @@ WARNED = {
         rule("a", **ROUTE),
         rule("b", nodeSelector={"type": "real"}),
     ],
+    'rule "pool" requires pool In [a] of pods that rule "burst" lets overflow to "zun"': [
+        rule("pool", SHOP, **A),
+        rule("burst", SHOPS | {"ownerKinds": ["Deployment"]}, **OVERFLOW),
+    ],
+    "requires pool In [$(namespace)] of pods that rule": [
+        rule("burst", **OVERFLOW),
+        rule(
+            "own",
+            {"namespaceSelector": {"matchLabels": {"own": "yes"}}},
+            nodeSelector={"pool": "$(namespace)"},
+        ),
+    ],
+    "of pods that it lets overflow": [rule(**A, **OVERFLOW)],
+    "requires type NotIn [virtual-kubelet] of pods": [
+        rule("real", nodeAffinity={"required": [term(expression("type", "NotIn", "virtual-kubelet"))]}),
+        rule("burst", SHOP, **OVERFLOW),
+    ],
+    'routes to "zun"; that node does not meet it, so they cannot run': [
+        rule("zun", selecting(expression("zun", "Exists")), **ROUTE),
+        rule("pool", SHOPS, **A),
+    ],
+    "the template must have the tolerations": [rule(match={"ownerKinds": ["Job", "DaemonSet"]}, **SPOT)],
+    "cannot choose the nodes of a DaemonSet's pods": [rule(match={"ownerKinds": ["DaemonSet"]}, **A)],
+    "a glob cannot be negated": [rule(match={"namespaces": ["!kube-system"]}, **A)],
+    "as in nvidia.com/gpu": [rule(match={"requests": ["gpu"]}, **A)],
+    "an except that leaves out no pod": [rule(**A, **{"except": {"namespaces": ["kube-.*"]}})],
+    'excludeNodes has "*"': [rule(excludeNodes=["*"])],
+    "prefers nodes that it rules out": [
+        rule(
+            **A,
+            nodeAffinity={"preferred": [{"weight": 1, "preference": term(expression("pool", "In", "b"))}]},
+        )
+    ],
+    "prefers in vain": [
+        rule(nodeAffinity={"preferred": [{"weight": 1, "preference": term(expression("n", "Lt", "0"))}]})
+    ],
 }
 SOUND = {
+    "a pool and overflow in different namespaces": [
+        rule("a", {"namespaces": ["blog"]}, **A),
+        rule("b", SHOPS, **OVERFLOW),
+    ],
+    "a pinned namespace that does not overflow": [
+        rule("a", SHOP, **A),
+        rule("b", SHOPS, **OVERFLOW, **{"except": SHOP}),
+    ],
+    "only some pods are pinned": [rule("a", {"requests": ["nvidia.com/gpu"]}, **A), rule("b", **OVERFLOW)],
+    "a pool that is only preferred": [
+        rule(
+            "a",
+            nodeAffinity={"preferred": [{"weight": 1, "preference": term(expression("pool", "In", "a"))}]},
+        ),
+        rule("b", **OVERFLOW),
+    ],
+    "the pool or the virtual node": [
+        rule(
+            "a",
+            nodeAffinity={
+                "required": [
+                    term(expression("pool", "In", "a")),
+                    term(expression("type", "In", "virtual-kubelet")),
+                ]
+            },
+        ),
+        rule("b", **OVERFLOW),
+    ],
+    "exclusions beside overflow": [rule(excludeHosts=["a"], avoidUnstableNodes=True, **OVERFLOW)],
+    "tolerations for every pod": [rule(**SPOT)],
+    "an empty exception": [rule(**A, **{"except": {"namespaces": []}})],
+    "built-in resources": [
+        rule("a", {"requests": ["hugepages-2Mi"]}, **A),
+        rule("b", {"requests": ["cpu"]}, **A),
+    ],
     "different namespaces": [rule("a", SHOP, **A), rule("b", {"namespaces": ["blog"]}, **B)],
     "a default that gives way": [rule("a", SHOP, **A), rule("b", onConflict="Skip", **B)],
     "an exception": [rule("a", **A, **{"except": SHOP}), rule("b", SHOP, **B)],
@@ -91,6 +179,51 @@ def test_it_warns(text):
 @pytest.mark.parametrize("name", SOUND)
 def test_it_does_not_warn(name):
     assert warnings(policy_file(*SOUND[name])) == []
+
+
+def init_with(taint):
+    return {"nodeInit": {"a": {"daemonSet": {"namespace": "a", "name": "a"}, "startupTaint": taint}}}
+
+
+def zun_with(**settings):
+    return {"virtualNodes": {"zun": settings}}
+
+
+@pytest.mark.parametrize(
+    ("actions", "top", "text"),
+    [
+        (A, init_with("nidhogg.uswitch.com/kiam"), "no autoscaler knows"),
+        (A, init_with("startup-taint.cluster-autoscaler.kubernetes.io/a"), None),
+        (A, init_with("ignore-taint.cluster-autoscaler.kubernetes.io/a"), None),
+        (A, init_with("readiness.k8s.io/a"), None),
+        (ROUTE, zun_with(maxOverflowPods=5), "caps nothing"),
+        (OVERFLOW, zun_with(maxOverflowPods=5), None),
+        (OVERFLOW, zun_with(maxOverflowPods=0), "never overflows"),
+        (OVERFLOW, zun_with(taints=[]), "lists no taint"),
+        (A | OVERFLOW, zun_with(checks={"node-labels": "Ignore"}), None),
+        (A | OVERFLOW, zun_with(nodeLabel={"key": "pool", "value": "a"}), None),
+        ({"avoidUnstableNodes": True}, {"unstableNodes": {"maxShare": "0%"}}, "avoids none"),
+    ],
+)
+def test_settings_outside_the_rules(actions, top, text):
+    found = warnings(policy_file(rule(**actions), **top))
+    assert [text in warning for warning in found] == ([True] if text else [])
+
+
+def test_a_warning_about_a_setting_in_a_configmap_has_its_key_and_no_wrong_line():
+    data = {"policy.yaml": json.dumps(init_with("example.com/a"))}
+    configmap = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": data}
+    assert usher("check", write("c.yaml", configmap)).stderr.startswith(
+        "Warning: c.yaml: nodeInit.a.startupTaint"
+    )
+
+
+def test_a_team_is_told_that_its_pool_stops_the_clusters_overflow():
+    policy = policy_file(rule("burst", SHOPS, **OVERFLOW))
+    write("team.yaml", team_policy(rule("pool", **A)))
+    (warning,) = warnings("team.yaml", "-p", policy, "-n", "shop-1")
+    assert 'rule "team/pool" requires pool In [a] of pods that rule "burst"' in warning
+    assert warnings("team.yaml", "-p", policy, "-n", "blog") == []
 
 
 REQUIREMENTS = [
@@ -121,6 +254,10 @@ def test_every_warning_is_borne_out_by_the_engine(first, second):
         for where in ("s", "s1", "s22", "t1", "t")
     ]
     for warned, message in pitfalls(policy.rules):
+        if "leaves out no pod" in message:
+            for obj, where in pods:
+                assert not any_holds(warned.except_, Candidate(obj["metadata"], obj["spec"], where, {}))
+            continue
         decisions = [engine.admit(policy, *each)[0] for each in pods]
         assert not any(warned.name in each.applied for each in decisions), message
         assert "clashes" in message or not any(each.denial for each in decisions), message

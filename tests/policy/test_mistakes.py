@@ -48,6 +48,10 @@ rules:
     ]
 
 
+def mistake_in_rule(fields):
+    return mistakes(f"virtualNodes: {{zun: }}\nrules:\n  - name: a\n    match: {{}}\n    {fields}\n")
+
+
 def required(term):
     return f"nodeAffinity: {{required: [{term}]}}"
 
@@ -92,7 +96,7 @@ def required(term):
     ],
 )
 def test_a_mistake_in_a_rule(fields, expected):
-    found = mistakes(f"virtualNodes: {{zun: }}\nrules:\n  - name: a\n    match: {{}}\n    {fields}\n")
+    found = mistake_in_rule(fields)
     assert found.startswith(f"p.yaml:5: rules[0].{fields.partition(':')[0]}")
     assert expected in found
 
@@ -129,6 +133,73 @@ def test_a_mistake_in_a_rule(fields, expected):
 )
 def test_a_mistake_in_the_file(text, expected):
     assert expected in mistakes(text)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("podAntiAffinity: {}", "write it in the pod's template"),
+        ("podAffinity: {}", "write it in the pod's template"),
+        ("topologySpreadConstraints: []", "write it in the pod's template"),
+        ("priorityClassName: high", "write it in the pod's template"),
+        ("affinity: {}", "only nodeAffinity"),
+        ("nodeAntiAffinity: {}", "NotIn or DoesNotExist"),
+        ("nodeName: a", "matchFields"),
+        ("taints: []", "does not taint nodes"),
+        ("excludeNamespaces: [a]", "except: {namespaces:"),
+        ("podSelector: {}", "there is such a key under match"),
+        ("namespaceSelector: {}", "there is such a key under match"),
+        ("except: {nodeSelector: {}}", "cannot choose pods by this field"),
+        ("except: {excludeNamespaces: [a]}", "except: {namespaces:"),
+        ("except: {matchLabels: {}}", "there is such a key under podSelector"),
+        ("route: {to: zun, onConflict: Skip}", "one level up"),
+        ("nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {}}", "write required"),
+        ("podantiaffinity: {}", "use one of"),
+        ("includeHosts: [a]", "use one of"),
+        ("includeNodes: [a]", "use one of"),
+        ("hosts: [a]", "use one of"),
+        ("excludePods: [a]", "use one of"),
+        ("avoidStableNodes: true", "use one of"),
+        ("mode: Enabled", "use one of Enforce, Audit, Disabled"),
+        ("except: {notNamespaces: [a]}", "use one of"),
+        ("tolerations: [{key: k, operator: NotEqual}]", "use one of Equal, Exists"),
+        ("tolerations: [{key: k, operator: DoesNotExist}]", "use one of Equal, Exists"),
+        ("tolerations: [{key: k, effect: PreferNoExecute}]", "use one of"),
+        ("tolerations: [{key: k, effect: NoEvict}]", "use one of"),
+        ("tolerations: [{key: k, effect: Schedule}]", "use one of"),
+        (required("{matchExpressions: [{key: k, operator: Gte, values: ['1']}]}"), "use one of"),
+        (required("{matchFields: [{key: metadata.name, operator: NotEqual, values: [a]}]}"), "use one of"),
+    ],
+)
+def test_a_name_that_means_something_else_is_not_taken_for_a_typo(fields, expected):
+    found = mistake_in_rule(fields)
+    assert expected in found
+    assert "did you mean" not in found
+
+
+@pytest.mark.parametrize(
+    ("fields", "meant"),
+    [
+        ("nodeAfinity: {}", "nodeAffinity"),
+        ("node_selector: {}", "nodeSelector"),
+        ("exludeHosts: [a]", "excludeHosts"),
+        ("exlcudeNodes: [a]", "excludeNodes"),
+        ("excludedHosts: [a]", "excludeHosts"),
+        ("tolerate: []", "tolerations"),
+        ("mode: Disable", "Disabled"),
+        ("tolerations: [{key: k, effect: NoExec}]", "NoExecute"),
+        ("tolerations: [{key: k, effect: PreferNoShedule}]", "PreferNoSchedule"),
+        (required("{matchExpressions: [{key: k, operator: NotExists}]}"), "DoesNotExist"),
+        (required("{matchExpressions: [{key: k, operator: not-in, values: [a]}]}"), "NotIn"),
+    ],
+)
+def test_a_typo_gets_the_name_that_was_meant(fields, meant):
+    assert mistake_in_rule(fields).endswith(f'did you mean "{meant}"?')
+
+
+@pytest.mark.parametrize("key", ["denyDaemonSets", "minOverflowPods"])
+def test_the_opposite_of_a_setting_is_not_suggested(key):
+    assert "use one of" in mistakes(f"virtualNodes: {{zun: {{{key}: 1}}}}")
 
 
 def test_an_alias_bomb_is_refused():

@@ -1,6 +1,6 @@
 """Strict pydantic models, and their errors as mistakes with a line, a key and a suggestion."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
@@ -20,6 +20,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from webhook.policy.documents import Document, Map, Seq
+from webhook.policy.kubernetes_keys import advice_on_kubernetes_key
 from webhook.policy.mistakes import MOST_SOUGHT, InvalidError, Mistake
 from webhook.scheduling.text import quoted, suggestion
 
@@ -43,6 +44,7 @@ class Scope:
 
     virtual_nodes: Collection[str] = ()
     node_inits: Collection[str] = ()
+    refused_keys: Mapping[str, str] = field(default_factory=dict)  # unknown keys with a message of their own
     rule_names: set[str] = field(default_factory=set)
     mistakes: int = 0  # so far
     # The input is kept beside the result, or another object could take its id.
@@ -130,12 +132,13 @@ def fields_by_key(model: type[BaseModel]) -> dict[str, FieldInfo]:
 
 def validate(model: type[M], document: Document, source: str, scope: Scope | None = None) -> M:
     """Raises InvalidError with every mistake."""
+    scope = scope or Scope()
     try:
-        result = model.model_validate(document.value, context=scope or Scope())
+        result = model.model_validate(document.value, context=scope)
     except ValidationError as error:
         details = (each for each in error.errors(include_url=False) if each["type"] != "reported")
         found = [
-            Mistake(*locate(document, each["loc"]), _message(model, each))
+            Mistake(*locate(document, each["loc"]), _message(model, each, scope))
             for each in islice(details, MOST_SOUGHT)
         ]
         raise InvalidError(source, [*document.repeated_keys, *found]) from None
@@ -161,12 +164,15 @@ def locate(document: Document, location: Sequence[str | int]) -> tuple[int | Non
     return line or None, path.removeprefix(".")
 
 
-def _message(root: type[BaseModel], error: ErrorDetails) -> str:
-    kind, given = error["type"], error["input"]
+def _message(root: type[BaseModel], error: ErrorDetails, scope: Scope) -> str:
+    kind, given, location = error["type"], error["input"], error["loc"]
     if kind == "extra_forbidden":
-        return f"unknown key; {suggestion(error['loc'][-1], _keys_at(root, error['loc'][:-1]))}"
+        key = str(location[-1])
+        if key in scope.refused_keys:
+            return scope.refused_keys[key]
+        return f"unknown key; {_advice_on(key, _models_along(root, location[:-1]))}"
     if kind == "missing":
-        field = _keys_at(root, error["loc"][:-1]).get(str(error["loc"][-1]))
+        field = fields_by_key(_models_along(root, location[:-1])[-1]).get(str(location[-1]))
         return "is required" + (f". {field.description}" if field and field.description else "")
     if kind not in _WANTED:
         return error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
@@ -177,17 +183,36 @@ def _message(root: type[BaseModel], error: ErrorDetails) -> str:
     return f"must be {_WANTED[kind]}, not {found}{hint}"
 
 
-def _keys_at(model: type[BaseModel], location: Sequence[str | int]) -> dict[str, FieldInfo]:
+def _advice_on(key: str, models: Sequence[type[BaseModel]]) -> str:
+    """Returns what to do about a key that the innermost of `models` lacks."""
+    fields = fields_by_key(models[-1])
+    if advice := advice_on_kubernetes_key(key, fields):
+        return advice
+    if len(models) > 1 and key in fields_by_key(models[-2]):
+        return "there is such a key one level up"
+    for name, info in fields.items():
+        if any(key in fields_by_key(inner) for inner in _models_within(info)):
+            return f"there is such a key under {name}"
+    return suggestion(key, fields)
+
+
+def _models_along(root: type[BaseModel], location: Sequence[str | int]) -> list[type[BaseModel]]:
+    """Returns the models on the way to a location, from the root to the innermost."""
+    models = [root]
     keys = (part for part in location if isinstance(part, str))
     for key in keys:
-        if key not in fields_by_key(model):
+        field = fields_by_key(models[-1]).get(key)
+        if field is None:
             break
-        for kind in _types_within(fields_by_key(model)[key].annotation):
-            if kind is dict:
-                next(keys, None)  # a name of the user's choosing
-            elif isinstance(kind, type) and issubclass(kind, BaseModel):
-                model = kind
-    return fields_by_key(model)
+        if dict in _types_within(field.annotation):
+            next(keys, None)  # a name of the user's choosing
+        models += _models_within(field)
+    return models
+
+
+def _models_within(field: FieldInfo) -> list[type[BaseModel]]:
+    kinds = _types_within(field.annotation)
+    return [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
 
 
 def _types_within(annotation: object) -> Iterator[object]:

@@ -63,6 +63,8 @@ class Served(NamedTuple):
     policy: Policy | None  # None where there is no good one, not even a copy
     problem: str | None = None  # what is wrong with the ConfigMap; may be several lines
     override: str | None = None  # the mode that the ConfigMap's annotation sets
+    is_missing: bool = False  # the ConfigMap does not exist
+    is_fallback: bool = False  # it holds no valid policy, so `policy` is the last good one, if any
 
 
 class Rules(NamedTuple):
@@ -70,6 +72,7 @@ class Rules(NamedTuple):
     teams: Mapping[str, teams.TeamRules]  # by namespace
     installation: Installation | None  # None only if the policy was given
     notes: Sequence[str]  # for the user: where these differ from what they would expect
+    not_judged: Sequence[str] = ()  # those of the notes that stand for something that could not be read
 
 
 async def read_rules(client: Client, given: Policy | None, namespace: str | None = None) -> Rules:
@@ -89,6 +92,7 @@ async def read_rules(client: Client, given: Policy | None, namespace: str | None
             raise ClusterError(f"cannot read the installed policy, so pass one with -p: {error}") from None
         policy, is_known = given, False
     by_namespace: Mapping[str, teams.TeamRules] = {}
+    not_judged = [] if is_known else ["cannot tell how Usher is installed: assuming that it sees every pod"]
     # A team member cannot see whether team policies are on, but can see their own.
     if not is_known or (installation and installation.has_team_policies):
         try:
@@ -96,19 +100,20 @@ async def read_rules(client: Client, given: Policy | None, namespace: str | None
         except ApiError as error:
             if is_known or not is_forbidden(error):
                 raise
-    if not is_known:
-        notes.append("cannot tell how Usher is installed: assuming that it sees every pod")
-    return Rules(policy, by_namespace, installation, notes)
+            not_judged.append(f"team policies are not judged: {error}")
+    return Rules(policy, by_namespace, installation, [*notes, *not_judged], not_judged)
 
 
 async def _installed_policy(client: Client, installation: Installation | None) -> tuple[Policy, list[str]]:
     if installation is None:
         raise ClusterError(NOT_REGISTERED)
-    policy, problem, _ = await served_policy(client, installation)
-    first_line = (problem or "").partition("\n")[0]
-    if policy is None:
+    served = await served_policy(client, installation)
+    first_line = (served.problem or "").partition("\n")[0]
+    if served.policy is None:
         raise ClusterError(first_line)
-    return policy, [f"using the last good policy, as the replicas do: {first_line}"] if problem else []
+    if served.is_fallback:
+        return served.policy, [f"using the last good policy, as the replicas do: {first_line}"]
+    return served.policy, [first_line] if first_line else []
 
 
 def is_forbidden(error: ClusterError) -> bool:
@@ -192,10 +197,12 @@ async def served_policy(client: Client, installation: Installation) -> Served:
         mode = mode_override(configmap or EMPTY, source)
     except InvalidError as error:
         problems.append(str(error))
+    is_fallback = policy is None
     policy = policy or await _last_good(client, path + LAST_GOOD_SUFFIX)
     if policy is None and mode == "Disabled":
         policy = load_policy(b"mode: Disabled", source)
-    return Served(policy and with_mode(policy, mode), "\n".join(problems) or None, mode)
+    problem = "\n".join(problems) or None
+    return Served(policy and with_mode(policy, mode), problem, mode, configmap is None, is_fallback)
 
 
 async def _last_good(client: Client, path: str) -> Policy | None:

@@ -6,17 +6,20 @@ from typing import NamedTuple
 
 from webhook.policy import teams
 from webhook.policy.compiled import Policy, Rule
-from webhook.policy.documents import Seq, decode
+from webhook.policy.documents import Seq, decode, parse
 from webhook.policy.load import default_policy, load_file, policy_data
 from webhook.policy.mistakes import InvalidError, Mistake
+from webhook.policy.validation import locate
 from webhook.reports.manifests import Manifest, read_manifests
-from webhook.reports.pitfalls import pitfalls
+from webhook.reports.pitfalls.rules import pitfalls
+from webhook.reports.pitfalls.settings import setting_pitfalls
 from webhook.scheduling.names import is_dns_subdomain
 from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.text import quoted
 
 _NAMES_THE_KIND = re.compile(rf"""^[^#\r\n]*\bkind["']?\s*:\s*["']?{teams.KIND}""", re.MULTILINE)
 _API_VERSION = f"{teams.GROUP}/{teams.VERSION}"
+_NEEDS_POLICY = "requireNodeInit refers to the cluster's inits; give the cluster's policy with -p"
 
 
 class Verdict(NamedTuple):
@@ -26,7 +29,7 @@ class Verdict(NamedTuple):
 
 
 def judge_file(data: bytes, source: str, cluster_policy: Policy | None, namespace: str) -> Verdict:
-    """Raises InvalidError with every mistake."""
+    """Returns what a valid file holds, with warnings. Raises InvalidError with every mistake."""
     text = decode(data, source, errors="replace").replace("\r", "\n")
     manifests = read_manifests(data, source) if _NAMES_THE_KIND.search(text) else []
     of_teams = [each for each in manifests if each.object["kind"] == teams.KIND]
@@ -35,6 +38,8 @@ def judge_file(data: bytes, source: str, cluster_policy: Policy | None, namespac
     own = policy.rules if policy else ()
     places = {rule: Mistake(rule.line, f"rules[{index}]", "") for index, rule in enumerate(own)}
     warnings = [places[rule]._replace(message=message) for rule, message in pitfalls(own)]
+    if policy:
+        warnings += _setting_warnings(policy, source, is_whole_file=policy.text.replace("\r", "\n") == text)
     base = policy or cluster_policy or default_policy()
     by_namespace: dict[str, list[Manifest]] = {}
     for each in of_teams:
@@ -44,30 +49,40 @@ def judge_file(data: bytes, source: str, cluster_policy: Policy | None, namespac
     for name, objects in by_namespace.items():
         rules = _team_rules(objects, base, places, mistakes)
         warnings += [
-            places[rule]._replace(message=message)
-            for rule, message in pitfalls([*rules, *base.rules], name)
-            if rule.is_team_rule
+            places[rule]._replace(message=message) for rule, message in pitfalls([*rules, *base.rules], name)
         ]
     if mistakes:
-        hint = "; give the cluster's policy with -p" if base is default_policy() else ""
-        raise InvalidError(source, [_hinted(each, hint) for each in mistakes])
+        if policy is None and cluster_policy is None:
+            mistakes += [
+                Mistake(team.line, "", _NEEDS_POLICY) for team in of_teams if _requires_an_init(team)
+            ]
+        raise InvalidError(source, mistakes)
     return Verdict(policy, len(places), sorted(warnings, key=lambda each: each.line or 0))
+
+
+def _setting_warnings(policy: Policy, source: str, is_whole_file: bool) -> Iterator[Mistake]:
+    """Inside a ConfigMap the policy's lines are not the file's, so there a warning has only its key."""
+    if found := list(setting_pitfalls(policy)):
+        (document,) = parse(policy.text, source)
+        for location, message in found:
+            line, key = locate(document, location)
+            yield Mistake(line if is_whole_file else None, key, message)
 
 
 def _team_rules(
     objects: list[Manifest], policy: Policy, places: dict[Rule, Mistake], mistakes: list[Mistake]
 ) -> list[Rule]:
-    """Of one namespace. Adds to `places` and `mistakes`."""
+    """Returns the rules of one namespace's PlacementPolicies, and adds to `places` and `mistakes`."""
     compiled: dict[str, teams.TeamPolicy] = {}
     lines = {}
     for manifest in objects:
-        each = teams.compile_team_policy(manifest.written, policy, manifest.source)
+        team = teams.compile_team_policy(manifest.written, policy, manifest.source)
         mistakes += [
-            *_of_the_envelope(manifest, each.name in compiled),
-            *(each.error.mistakes if each.error else ()),
+            *_of_the_envelope(manifest, team.name in compiled),
+            *(team.error.mistakes if team.error else ()),
         ]
-        compiled[each.name], lines[each.name] = each, manifest.line
-        for index, rule in enumerate(each.rules):
+        compiled[team.name], lines[team.name] = team, manifest.line
+        for index, rule in enumerate(team.rules):
             written = manifest.written["spec"]["rules"]
             places[rule] = Mistake(
                 written.lines[index] if isinstance(written, Seq) else None, f"spec.rules[{index}]", ""
@@ -87,5 +102,8 @@ def _of_the_envelope(manifest: Manifest, is_repeated: bool) -> Iterator[Mistake]
         yield Mistake(manifest.line, "metadata.name", f"an earlier object is named {quoted(name)} too")
 
 
-def _hinted(mistake: Mistake, hint: str) -> Mistake:
-    return mistake._replace(message=mistake.message + hint) if "requireNodeInit[" in mistake.key else mistake
+def _requires_an_init(manifest: Manifest) -> bool:
+    match manifest.object:
+        case {"spec": {"rules": list(rules)}}:
+            return any(isinstance(rule, dict) and rule.get("requireNodeInit") for rule in rules)
+    return False

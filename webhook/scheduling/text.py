@@ -1,7 +1,15 @@
 """Users' text inside Usher's own sentences."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# Adding or dropping one of these turns a name into its opposite: NotIn and In, includeHosts and excludeHosts.
+_REVERSING = re.compile(r"no(?!de)|anti|exclu|except|avoid|disabl|unstabl")
+# A name with one of these is about another thing than a name without it: NoExecute and NoSchedule.
+_DISTINGUISHING = re.compile(
+    r"pod|node|namespace|host|taint|prefer|requir|exec|evict|sched|allow|deny|block|ignor|min|max|before|\d+"
+)
 
 
 def printable(text: str) -> str:
@@ -23,11 +31,36 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" + ("" if number == 1 else "s")
 
 
-def suggestion(wrong: object, choices: Iterable[str]) -> str:
-    """The nearest choice as a question, or else the choices."""
+def nearest(wrong: object, choices: Iterable[str]) -> str | None:
+    """Returns the choice that `wrong` seems to misspell, but never one that means something else."""
+    written = str(wrong)[:80].lower()
     by_lower = {choice.lower(): choice for choice in choices}
-    if near := difflib.get_close_matches(str(wrong)[:80].lower(), list(by_lower)[:200], n=1):
-        return f"did you mean {quoted(by_lower[near[0]])}?"
-    if not by_lower:
+    for candidate in difflib.get_close_matches(written, list(by_lower)[:200]):
+        if not _means_otherwise(written, candidate):
+            return by_lower[candidate]
+    return None
+
+
+def _means_otherwise(written: str, choice: str) -> bool:
+    if len(choice) <= 2:  # One letter changes everything: Gte is not Gt.
+        return written != choice
+    for words in (_REVERSING, _DISTINGUISHING):
+        if set(words.findall(written)) - set(words.findall(choice)):
+            return True
+    lacks_a_reversing_word = set(_REVERSING.findall(choice)) - set(_REVERSING.findall(written))
+    return bool(lacks_a_reversing_word) and not _is_one_letter_off(written, choice)
+
+
+def _is_one_letter_off(written: str, choice: str) -> bool:
+    blocks = difflib.SequenceMatcher(None, written, choice).get_matching_blocks()
+    return sum(block.size for block in blocks) >= max(len(written), len(choice)) - 1
+
+
+def suggestion(wrong: object, choices: Iterable[str]) -> str:
+    """Returns the nearest choice as a question, or else lists the choices."""
+    choices = list(choices)
+    if meant := nearest(wrong, choices):
+        return f"did you mean {quoted(meant)}?"
+    if not choices:
         return "none is defined"
-    return "use one of " + printable(shortened(", ".join(by_lower.values()), 300))
+    return "use one of " + printable(shortened(", ".join(choices), 300))
