@@ -20,11 +20,11 @@ from webhook.policy.load import (
     with_mode,
 )
 from webhook.policy.mistakes import InvalidError
+from webhook.scheduling.coverage import POD_ENTRY, Coverage, pod_coverage
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY, labels_of
 
 REGISTRATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-POD_ENTRY = "pods.pod-usher.io"
 NOT_REGISTERED = f"Usher is not installed here: no MutatingWebhookConfiguration has the entry {POD_ENTRY}"
 
 _INSTANCE = "app.kubernetes.io/instance"
@@ -43,6 +43,10 @@ class Installation(NamedTuple):
     @property
     def pod_entry(self) -> Json:
         return _pod_entry(self.registration)
+
+    @property
+    def coverage(self) -> Coverage:
+        return pod_coverage(self.registration)
 
     @property
     def flags(self) -> Mapping[str, str]:

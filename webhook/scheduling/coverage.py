@@ -5,11 +5,16 @@ from webhook.scheduling.pods import EMPTY, labels_of
 from webhook.scheduling.requirements import first_unmet
 from webhook.scheduling.selectors import selector_requirements
 
+POD_ENTRY = "pods.pod-usher.io"
+# Before 1.22 the first entry leaves out pods that are labelled like Usher's own, and this one takes them.
+LOOKALIKE_ENTRY = "lookalike-pods.pod-usher.io"
+
 
 class Coverage:
-    """An empty entry covers everything."""
+    """An empty entry covers everything. `also` is an entry for more objects of the same namespaces."""
 
-    def __init__(self, entry: Json) -> None:
+    def __init__(self, entry: Json, also: Json | None = None) -> None:
+        self._also = Coverage(also) if also else None
         self._namespaces = selector_requirements(entry.get("namespaceSelector") or EMPTY)
         self._objects = selector_requirements(entry.get("objectSelector") or EMPTY)
 
@@ -18,9 +23,17 @@ class Coverage:
         return first_unmet(self._namespaces, labels_of(namespace)) is None
 
     def has_object(self, obj: Json) -> bool:
-        return first_unmet(self._objects, labels_of(obj)) is None
+        if first_unmet(self._objects, labels_of(obj)) is None:
+            return True
+        return self._also is not None and self._also.has_object(obj)
 
     def sample_labels(self) -> dict[str, str]:
         """Labels that make an object covered."""
-        wanted = (each for each in self._objects if each.operator in ("In", "Exists"))
-        return {each.key: min(each.values, default="true") for each in wanted}
+        present = (wanted for wanted in self._objects if wanted.operator in ("In", "Exists"))
+        return {wanted.key: min(wanted.values, default="true") for wanted in present}
+
+
+def pod_coverage(registration: Json) -> Coverage:
+    """Returns which new pods Usher's MutatingWebhookConfiguration covers."""
+    entries = {entry["name"]: entry for entry in registration.get("webhooks") or ()}
+    return Coverage(entries.get(POD_ENTRY, EMPTY), entries.get(LOOKALIKE_ENTRY))

@@ -9,10 +9,10 @@ import time
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.reports.commands import Commands
-from webhook.reports.coverage import Coverage
 from webhook.reports.doctor.findings import CannotCheckError, Finding
 from webhook.reports.doctor.registration import consequence
 from webhook.reports.installation import Installation, list_all
+from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.names import POLICY_KEY, POLICY_LABEL, RULES_ANNOTATION, Json
 from webhook.scheduling.pods import EMPTY
 

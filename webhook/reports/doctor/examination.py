@@ -11,7 +11,6 @@ from webhook.cluster.errors import ApiError, ClusterError
 from webhook.policy.compiled import Policy
 from webhook.policy.load import default_policy
 from webhook.reports.commands import Commands
-from webhook.reports.coverage import Coverage
 from webhook.reports.doctor import (
     certificates,
     dry_run,
@@ -32,6 +31,7 @@ from webhook.reports.installation import (
     served_policy,
     team_rules,
 )
+from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.reports.commands import Commands
-from webhook.reports.coverage import Coverage
 from webhook.reports.doctor.findings import Finding
 from webhook.reports.installation import NOT_REGISTERED, REGISTRATIONS, Installation, list_all
+from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY
 

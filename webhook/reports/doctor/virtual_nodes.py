@@ -6,11 +6,11 @@ from webhook.cluster.client import Client
 from webhook.policy.compiled import Policy, Rule, VirtualNode
 from webhook.policy.matchers import Matcher
 from webhook.reports.commands import Commands
-from webhook.reports.coverage import Coverage
 from webhook.reports.doctor.findings import Finding, some
 from webhook.reports.drift import NODE_CONDITION_TAINTS
 from webhook.reports.drift_daemonsets import nodes_of
 from webhook.reports.installation import list_all
+from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import namespace_labels
