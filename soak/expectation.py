@@ -6,6 +6,7 @@ Every good policy has a generation of its own, so a stored pod shows which polic
 import copy
 import json
 
+from tests.nodes.kubelet import init_entry
 from tests.support.objects import (
     REQUIRED,
     ZUN_LABEL,
@@ -18,11 +19,13 @@ from tests.support.objects import (
     term,
 )
 
-POOLED, SHARED = "pooled", "shared"  # namespaces; the first has the label own-pool
+POOLED, SHARED, TENANT = "pooled", "shared", "tenant"  # namespaces; the first has the label own-pool
 EXCLUDED = "pod-usher.node-restriction.kubernetes.io/excluded.spares"
-_LIMITS = [container(resources={"limits": {"cpu": "1", "memory": "256Mi"}})]
+LIMITS = [container(resources={"limits": {"cpu": "1", "memory": "256Mi"}})]
 _ZONES = [expression("zone", "In", "a"), expression("zone", "In", "b")]
 _APP = {"app": "soak"}
+BURST = {"app": "burst"}  # the labels of pods that may always overflow
+MAX_OVERFLOW_PODS = 3
 
 # By name: the namespace and the pod.
 PODS = {
@@ -30,17 +33,28 @@ PODS = {
     "pooled": (POOLED, pod(labels=_APP, annotations={"note": "kept"})),
     "zoned": (POOLED, pod(labels=_APP, affinity=affinity(*map(term, _ZONES)))),
     "routed": (SHARED, pod(labels=_APP | ZUN_LABEL)),
-    "limited": (SHARED, pod(labels=_APP | ZUN_LABEL, containers=_LIMITS)),
+    "limited": (SHARED, pod(labels=_APP | ZUN_LABEL, containers=LIMITS)),
     "clashing": (POOLED, pod(labels=_APP, nodeSelector={"pool": "another"})),
 }
 DENIALS = {"clashing": 'denied the request: rule "pools"', "limited": "cannot run this pod: [limits]"}
 
 
-def policy(generation):
+def trap_init(trap):
+    return f"setup-{trap}"
+
+
+def trap_labels(trap):
+    """Those of the pods that may overflow from this trap until the next."""
+    return {"trap": f"t{trap}"}
+
+
+def policy(generation, trap=0, has_init=False):
+    inits = {trap_init(trap): init_entry(trap_init(trap))} if has_init else {}
     disks = json.dumps([term(expression("disk", "In", disk)) for disk in _disks(generation)])
     return f"""\
 virtualNodes:
-  zun: {{provider: Zun}}
+  zun: {{provider: Zun, maxOverflowPods: {MAX_OVERFLOW_PODS}}}
+nodeInit: {json.dumps(inits)}
 rules:
   - name: generation
     match: {{podSelector: {{matchLabels: {{app: soak}}}}}}
@@ -57,6 +71,9 @@ rules:
     excludeNodes: [spare-*]
   - name: burst
     match: {{podSelector: {{matchLabels: {{app: burst}}}}}}
+    route: {{to: zun, when: Overflow, after: 1s}}
+  - name: trap
+    match: {{podSelector: {{matchLabels: {json.dumps(trap_labels(trap))}}}}}
     route: {{to: zun, when: Overflow, after: 1s}}
 """
 

@@ -1,155 +1,114 @@
-"""What is done to the installation. Each fault returns once its effect has been seen."""
+"""What is done to the replicas and the control plane. Each fault returns once its effect has been seen."""
 
-import base64
 import ssl
 import time
 
 import requests
 
-from soak.expectation import broken_policy, policy
-from soak.installation import NAME
-from soak.record import KILLED, RECOVERY, RESTARTED, Generation, Outage
+from soak.record import BROKEN_POLICY, HEALING, RECOVERY, REFUSED, STALE_PLACEMENT, UNANSWERED, UNJUDGED
+from soak.site import stop
 from tests.support.waiting import eventually
+
+KILLED, RESTARTED = "Replica killed", "API server restarted"
+LINK_DIED, LINK_HUNG = "Replica's link died", "Replica's link died and hung"
+_HANG = 30  # seconds
 
 
 class Faults:
-    def __init__(self, installation, record):
-        self._installation, self._record = installation, record
-        self._victim = installation.replicas[-1]  # The first one lives throughout.
-        # The faults of one lane come one at a time, and the lanes run side by side.
-        self.lanes = {
-            "servers": {
-                "Replica stopped": self.stop_replica,
-                KILLED: self.kill_replica,
-                RESTARTED: self.restart_api_server,
-                "etcd compacted": self.compact_etcd,
-            },
-            "leaders": {"Leader stopped": self.stop_leader, "Leader killed": self.kill_leader},
-            "policy": {"Policy changed": self.change_policy, "Policy broken": self.break_policy},
-            "certificates": {"Certificate renewed": self.renew_certificate, "CA rotated": self.rotate_ca},
-        }
+    def __init__(self, site, record, failure_policy):
+        self._site, self._record = site, record
+        self._victim = site.replicas[-1]  # The first one lives throughout.
+        self._without_usher = REFUSED if failure_policy == "Fail" else UNJUDGED
+
+    def of_servers(self):
+        return [
+            ("Replica stopped", self.stop_replica),
+            (KILLED, self.kill_replica),
+            (RESTARTED, self.restart_api_server),
+            ("etcd compacted", self.compact_etcd),
+        ]
+
+    def of_certificates_and_links(self):
+        """They take turns, as the soak's stages of a CA rotation are shorter than a link takes to heal."""
+        certificates = [
+            ("Certificate renewed", lambda: self._rotate("certificate", "tls.crt")),
+            ("CA rotated", lambda: self._rotate("ca", "ca.crt")),
+        ]
+        links = [
+            (LINK_DIED, lambda: self.lose_link(LINK_DIED)),
+            (LINK_HUNG, lambda: self.lose_link(LINK_HUNG)),
+        ]
+        return certificates + links
 
     def stop_replica(self):
-        self._draw_calls()
-        self._stop(self._victim)
+        self._draw_calls(self._victim)
+        stop(self._victim)
         self._replace_replica()
 
     def kill_replica(self):
-        self._draw_calls()
-        self._record.outages.append(outage := Outage(KILLED, time.monotonic()))
+        self._draw_calls(self._victim)
+        window = self._record.open_window(KILLED, {self._without_usher, BROKEN_POLICY}, RECOVERY)
         self._victim.kill()
-        outage.over = time.monotonic()
+        window.since = time.monotonic()
         self._replace_replica()
-        _sit_out(outage)
+        window.sit_out()
 
-    def _draw_calls(self):
-        """The loss of a replica that nobody calls would show nothing."""
+    def _draw_calls(self, replica):
+        """The fault of a replica that nobody calls would show nothing."""
 
         def is_called():
-            self._installation.connect_anew()
+            self._site.connect_anew()
             time.sleep(1)
-            before = self._victim.metric("usher_reviews_total")
+            before = replica.metric("usher_reviews_total")
             time.sleep(0.5)
-            return self._victim.metric("usher_reviews_total") > before
+            return replica.metric("usher_reviews_total") > before
 
-        eventually(is_called)
+        eventually(is_called, interval=0.2)
 
     def _replace_replica(self):
-        service = self._installation.service
+        service = self._site.service
         eventually(lambda: self._victim not in service.endpoints)
         self._victim.start()
         eventually(lambda: self._victim in service.endpoints)
 
-    def _stop(self, usher):
-        status = usher.stop()
-        assert status == 0, f"the exit status was {status}"
-
     def restart_api_server(self):
-        self._record.outages.append(outage := Outage(RESTARTED, time.monotonic()))
-        self._installation.cluster.kill("kube-apiserver")
-        self._installation.cluster.start_apiserver()
-        outage.over = time.monotonic()
-        _sit_out(outage)
+        window = self._record.open_window(RESTARTED, {UNANSWERED, STALE_PLACEMENT}, RECOVERY)
+        self._site.cluster.kill("kube-apiserver")
+        self._site.cluster.start_apiserver()
+        window.since = time.monotonic()
+        window.sit_out()
 
     def compact_etcd(self):
-        url = f"{self._installation.cluster.etcd_url}/v3"
+        url = f"{self._site.cluster.etcd_url}/v3"
         with requests.Session() as session:
             session.trust_env = False
-            revision = session.post(f"{url}/maintenance/status", json={}, timeout=30).json()["header"][
-                "revision"
-            ]
-            body = {"revision": revision, "physical": True}
+            status = session.post(f"{url}/maintenance/status", json={}, timeout=30).json()
+            body = {"revision": status["header"]["revision"], "physical": True}
             session.post(f"{url}/kv/compaction", json=body, timeout=30).raise_for_status()
 
-    def stop_leader(self):
-        self._stop(leader := self._installation.leader())
-        leader.start()
-        self._installation.leader()
-
-    def kill_leader(self):
-        (leader := self._installation.leader()).kill()
-        leader.start()
-        self._installation.leader()
-
-    def change_policy(self):
-        generations = self._record.generations
-        before = eventually(lambda: _policy_info(self._installation.replicas[0]))
-        generations.append(Generation(time.monotonic()))
-        self._write_policy(policy(len(generations) - 1), None)
-        self._await_replicas(lambda each: _policy_info(each) != before and not _has_refused(each))
-        generations[-2].replaced = time.monotonic()
-
-    def break_policy(self):
-        # /validate lets through what claims to be for a newer Usher.
-        self._write_policy(broken_policy(len(self._record.generations)), "999.0.0")
-        self._await_replicas(_has_refused)
-
-    def _write_policy(self, text, version):
-        change = {
-            "metadata": {"labels": {"app.kubernetes.io/version": version}},
-            "data": {"policy.yaml": text},
-        }
-        eventually(lambda: self._installation.api.patch("configmaps", NAME, change, NAME))
-
-    def renew_certificate(self):
-        self._rotate("certificate", "tls.crt")
-
-    def rotate_ca(self):
-        self._rotate("ca", "ca.crt")
+    def lose_link(self, fault):
+        replica = self._site.replicas[0]  # No restart will heal this one.
+        link = self._site.links[replica]
+        self._draw_calls(replica)
+        self._site.cut_off.add(replica)
+        window = self._record.open_window(fault, {STALE_PLACEMENT}, HEALING)
+        link.die(new_connections_hang=fault == LINK_HUNG)
+        if fault == LINK_HUNG:
+            time.sleep(_HANG)
+            link.mend()
+        window.since = time.monotonic()
+        window.sit_out()
+        self._site.cut_off.remove(replica)
 
     def _rotate(self, what, key):
-        api = self._installation.api
+        site = self._site
 
-        def stored(key):
-            return base64.b64decode(api.get("secrets", NAME, NAME)["data"][key]).decode()
+        def serves_the_stored_one(replica):
+            return ssl.get_server_certificate(("127.0.0.1", replica.port), timeout=30) == site.pem("tls.crt")
 
-        before = eventually(lambda: stored(key))
-        change = {"metadata": {"annotations": {"pod-usher.io/rotate": what}}}
-        eventually(lambda: api.patch("secrets", NAME, change, NAME))
+        before = eventually(lambda: site.pem(key))
+        eventually(lambda: site.rotate(what) or True, interval=0.2)
         eventually(
-            lambda: before not in stored(key), timeout=180, interval=0.5
+            lambda: before not in site.pem(key), timeout=180, interval=0.5
         )  # An outage restarts a stage.
-        self._await_replicas(
-            lambda each: ssl.get_server_certificate(("127.0.0.1", each.port), timeout=30) == stored("tls.crt")
-        )
-
-    def _await_replicas(self, holds):
-        """A replica that is down is waited for, and must come back in that state."""
-        eventually(lambda: all(map(holds, self._installation.replicas)), interval=0.2)
-
-
-def _sit_out(outage):
-    """Or the next fault's failed calls would be put down to this one."""
-    time.sleep(max(0, outage.over + RECOVERY + 1 - time.monotonic()))
-
-
-def _policy_info(replica):
-    lines = [
-        line for line in replica.get("/metrics").text.splitlines() if line.startswith("usher_policy_info")
-    ]
-    assert lines, "it has no policy yet"
-    return lines
-
-
-def _has_refused(replica):
-    return replica.metric("usher_last_reload_failed", source="policy")
+        eventually(lambda: all(map(serves_the_stored_one, site.replicas)), interval=0.2)

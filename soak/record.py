@@ -1,20 +1,30 @@
-"""What happened during a soak. Times are by `time.monotonic`."""
+"""What happened during a soak. Times are by `time.monotonic`, and lengths in seconds."""
 
 import math
+import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-RECOVERY = 10  # seconds
-KILLED, RESTARTED = "Replica killed", "API server restarted"
+# The bounds that docs/soak.md states.
+FRESH = 5  # from an edit of the policy until it places every pod
+RECOVERY = 10  # from a kill, or from the API server's return, until no call fails
+HEALING = 20  # from when a dead link takes new connections until nothing is done by a stale policy
+
+# The kinds of miss.
+UNANSWERED = "calls failed"
+REFUSED = "pods refused unjudged"
+UNJUDGED = "pods admitted unjudged"
+STALE_PLACEMENT = "pods placed by a stale policy"
+STALE_OVERFLOW = "pods overflowed by a stale policy"
+STALE_GATE = "gates opened by a stale policy"
+BROKEN_POLICY = "broken policies accepted"
 
 
-class Failure(NamedTuple):
-    """A pod's creation that ended in neither a pod nor the denial that was due."""
-
-    began: float
-    ended: float
-    error: str
+class Miss(NamedTuple):
+    kind: str
+    time: float
+    detail: str
 
 
 class Sample(NamedTuple):
@@ -24,37 +34,75 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class Outage:
-    """A time in which calls may fail."""
+class Episode:
+    """One fault, from its start until its effect had been seen."""
 
     fault: str
-    began: float
-    over: float = math.inf  # when the replica died, or the API server was back
+    began: float = field(default_factory=time.monotonic)
+    ended: float = math.inf
 
-    def excuses(self, failure):
-        is_within = self.began <= failure.ended <= self.over + RECOVERY
-        return is_within and "x509" not in failure.error  # No outage makes a certificate wrong.
+
+@dataclass
+class Window:
+    """A time in which a fault may cause misses of these kinds: until `bound` seconds after `since`."""
+
+    fault: str
+    kinds: set[str]
+    bound: float
+    began: float = field(default_factory=time.monotonic)
+    since: float = math.inf  # the kill, or when the API server or the link took new connections
+
+    def excuses(self, miss):
+        is_within = miss.kind in self.kinds and self.began <= miss.time <= self.since + self.bound
+        return is_within and "x509" not in miss.detail  # No outage makes a certificate wrong.
+
+    def sit_out(self):
+        """Waits for its end, or the next fault's misses would be put down to this one."""
+        time.sleep(max(0, self.since + self.bound + 1 - time.monotonic()))
 
 
 @dataclass
 class Generation:
-    written: float
-    replaced: float = math.inf  # when every replica had reported a later one
+    sent: float
+    stored: float = math.inf  # when the API server had confirmed it
+    everywhere: float = math.inf  # when every replica had reported it
 
 
 @dataclass
 class Record:
-    faults: list[str] = field(default_factory=list)
-    outages: list[Outage] = field(default_factory=list)
-    generations: list[Generation] = field(default_factory=lambda: [Generation(0)])
-    outcomes: list[str] = field(default_factory=list)  # right, denied, unmutated or wrong
-    failures: list[Failure] = field(default_factory=list)
+    episodes: list[Episode] = field(default_factory=list)
+    windows: list[Window] = field(default_factory=list)
+    generations: list[Generation] = field(default_factory=lambda: [Generation(0, 0, 0)])
+    outcomes: list[str] = field(default_factory=list)  # right, denied, wrong, or a trap that held
+    misses: list[Miss] = field(default_factory=list)
     chores: list[float] = field(default_factory=list)  # how long each took
     samples: dict[str, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    peaks: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # MiB, by command
     problems: list[str] = field(default_factory=list)
 
-    def in_force(self, began, ended):
-        """The generations that may have answered a call."""
-        return [
-            n for n, each in enumerate(self.generations) if each.written <= ended and began <= each.replaced
-        ]
+    def open_window(self, fault, kinds, bound):
+        window = Window(fault, kinds, bound)
+        self.windows.append(window)
+        return window
+
+    def miss(self, kind, detail):
+        self.misses.append(Miss(kind, time.monotonic(), detail))
+
+    def wrong(self, problem):
+        self.outcomes.append("wrong")
+        self.problems.append(problem)
+
+    def possible(self, began, ended):
+        """The generations that a replica may have had during a call, the newest first."""
+        found = []
+        for number, generation in reversed(list(enumerate(self.generations))):
+            if generation.sent <= ended:
+                found.append(number)
+            if generation.everywhere < began:
+                break
+        return found
+
+    def staleness(self, number, when):
+        """For how long this generation had been replaced at that time."""
+        later = self.generations[number + 1 : number + 2]
+        return max(0, when - later[0].stored) if later else 0

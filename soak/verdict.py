@@ -1,68 +1,107 @@
-"""From the record to a table, and to the reasons why the soak has failed."""
+"""From the record to the rows of a table, and to the reasons why the soak has failed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from statistics import median
 
-from soak.record import KILLED, RESTARTED
+from soak.record import REFUSED, STALE_PLACEMENT, UNJUDGED
 
 MOST_GROWTH = {"memory": 4, "descriptors": 4}  # MiB, and a count
+MOST_MEMORY = 200  # MiB
+STEEPEST = 0.05  # MiB a minute, for the leader
+# A leader's slope is judged only after this many seconds and edits. A long run must get that far.
+SHORTEST_TERM, FEWEST_EDITS, LONG_RUN = 900, 100, 1800
 
 
-def judge(record):
+def judge(record, seconds):
     rows, problems = [], list(record.problems)
-    outcomes = Counter(record.outcomes)
-    rows.append(("Pods stored with the right patch", f"{outcomes['right']:,}"))
-    rows.append(("Pods denied as they should be", f"{outcomes['denied']:,}"))
-    rows.append(
-        ("Pods unmutated / wrongly patched or denied", f"{outcomes['unmutated']} / {outcomes['wrong']}")
-    )
-    if not (outcomes["right"] and outcomes["denied"] and record.chores):
-        problems.append("some of the work was never done")
+    for part in (_work(record), _faults(record), _memory(record, seconds)):
+        rows += part[0]
+        problems += part[1]
+    return rows, problems
 
-    for fault, count in sorted(Counter(record.faults).items()):
-        rows.append((fault, f"{count} times{_failed_calls(record, fault)}"))
-    unexcused = [
-        each for each in record.failures if not any(outage.excuses(each) for outage in record.outages)
-    ]
-    rows.append(("Calls that failed at any other time", str(len(unexcused))))
-    problems += [f"a call failed: {each.error}" for each in unexcused]
+
+def _work(record):
+    outcomes, misses = Counter(record.outcomes), Counter(miss.kind for miss in record.misses)
     slowest = max(record.chores, default=0)
-    rows.append(
-        ("Nodes labelled and pods overflowed", f"{len(record.chores):,}, the slowest in {slowest:.0f} s")
-    )
+    rows = [
+        ("Pods stored with the right patch", f"{outcomes['right']:,}"),
+        ("Pods denied as they should be", f"{outcomes['denied']:,}"),
+        ("Pods wrongly patched or denied", f"{outcomes['wrong']:,}"),
+        *((kind.capitalize(), f"{misses[kind]:,}") for kind in (UNJUDGED, REFUSED, STALE_PLACEMENT)),
+        ("Nodes labelled and pods overflowed", f"{len(record.chores):,}, the slowest in {slowest:.0f} s"),
+        ("Traps for a stale leader that caught nothing", f"{outcomes['held']:,}"),
+    ]
+    is_all_done = outcomes["right"] and outcomes["denied"] and record.chores
+    return rows, [] if is_all_done else ["some of the work was never done"]
 
-    for process, samples in record.samples.items():
-        # The first quarter is for warming up; the second is compared with the last.
-        quarter = len(samples) // 4
-        if not quarter:
+
+def _faults(record):
+    delays = defaultdict(lambda: defaultdict(list))  # by fault and by kind of miss
+    unexcused = Counter()
+    problems = {}  # one example for each kind of miss and set of faults
+    for miss in record.misses:
+        if window := next((window for window in record.windows if window.excuses(miss)), None):
+            delays[window.fault][miss.kind].append(max(0, miss.time - window.since))
+            continue
+        under_way = [each.fault for each in record.episodes if each.began <= miss.time <= each.ended]
+        what = f"{miss.kind}, during: {'; '.join(sorted(under_way)) or 'no fault'}"
+        unexcused[what] += 1
+        problems.setdefault(what, miss.detail[:500])
+
+    rows = []
+    for fault, count in sorted(Counter(episode.fault for episode in record.episodes).items()):
+        told = [
+            f"{len(late):,} {kind}, the last after {max(late):.1f} s" for kind, late in delays[fault].items()
+        ]
+        rows.append((fault, "; ".join([f"{count} times", *told])))
+    rows.append(("Misses outside the windows", f"{unexcused.total():,}"))
+    return rows, [f"{count} {what}\n  such as: {problems[what]}" for what, count in unexcused.items()]
+
+
+def _memory(record, seconds):
+    rows, problems = [], []
+    for command, peak in sorted(record.peaks.items()):
+        rows.append((f"Most memory of any `usher {command}`", f"{peak:.0f} MiB"))
+        if peak > MOST_MEMORY:
+            problems.append(f"usher {command} took {peak:.0f} MiB")
+    for process in ("replica", "leader"):
+        samples = record.samples[process]
+        if len(samples) < 4:
             problems.append(f"the run was too short to measure the {process}")
             continue
-        first, last = samples[quarter : 2 * quarter], samples[-quarter:]
+        began, ended = samples[0].time, samples[-1].time
+        edits = sum(began <= generation.stored <= ended for generation in record.generations)
         told = []
         for what, form in (
             ("memory", "{:.1f} to {:.1f} MiB"),
             ("descriptors", "{:.0f} to {:.0f} descriptors"),
         ):
-            before, after = (median(getattr(each, what) for each in part) for part in (first, last))
+            before, after = _medians(samples, what)
             told.append(form.format(before, after))
             if after - before > MOST_GROWTH[what]:
                 problems.append(f"the {process} grew from {told[-1]}")
         rows.append(
-            (f"The {process} that lived for {samples[-1].time - samples[0].time:.0f} s", ", ".join(told))
+            (f"The {process} that lived for {ended - began:.0f} s and {edits} edits", ", ".join(told))
         )
+        if process == "leader":
+            slope, problem = _flatness(samples, edits, seconds)
+            rows.append(("That leader's growth", slope))
+            problems += [problem] if problem else []
     return rows, problems
 
 
-def _failed_calls(record, fault):
-    if fault not in (KILLED, RESTARTED):
-        return ""
-    outages = [each for each in record.outages if each.fault == fault]
-    delays = [
-        each.ended - outage.over for outage in outages for each in record.failures if outage.excuses(each)
-    ]
-    since = "the kill" if fault == KILLED else "it was back"
-    return f"; {len(delays):,} calls failed, none later than {max([0, *delays]):.1f} s after {since}"
+def _flatness(samples, edits, seconds):
+    """The leader's slope in words, and what is wrong with it, if anything."""
+    if samples[-1].time - samples[0].time < SHORTEST_TERM or edits < FEWEST_EDITS:
+        problem = "no leader lived long enough, or through enough edits, to show that it is flat"
+        return "not judged in so short a life", problem if seconds >= LONG_RUN else None
+    (before, after), (earlier, later) = _medians(samples, "memory"), _medians(samples, "time")
+    slope = (after - before) / (later - earlier) * 60
+    told = f"{slope:.3f} MiB a minute"
+    return told, f"the leader grew by {told}" if slope > STEEPEST else None
 
 
-def table(heading, rows):
-    return "\n".join(f"| {left} | {right} |" for left, right in [(heading, ""), ("---", "---"), *rows])
+def _medians(samples, what):
+    """Those of the second quarter and of the last. The first is for warming up."""
+    values, quarter = [getattr(sample, what) for sample in samples], len(samples) // 4
+    return median(values[quarter : 2 * quarter]), median(values[-quarter:])

@@ -1,12 +1,13 @@
 """The steady work: pods for the webhook, and chores for the controllers."""
 
+import contextlib
 import itertools
 import json
 import time
-from datetime import UTC, datetime
 
-from soak.expectation import DENIALS, EXCLUDED, PODS, POOLED, SHARED, essence, expected
-from soak.record import Failure
+from soak.expectation import BURST, DENIALS, EXCLUDED, PODS, POOLED, SHARED, essence, expected
+from soak.record import FRESH, REFUSED, STALE_PLACEMENT, UNANSWERED, UNJUDGED, Miss
+from soak.site import PATIENCE
 from tests.support.api import RefusedError
 from tests.support.objects import ZUN_TAINT, node, pod
 from tests.support.waiting import eventually
@@ -16,8 +17,8 @@ _TICK = 0.2
 
 
 class Work:
-    def __init__(self, installation, record, ending):
-        self._installation, self._record, self._ending = installation, record, ending
+    def __init__(self, site, record, ending):
+        self._site, self._record, self._ending = site, record, ending
         self._numbers = itertools.count()
         self._unanswered = {}
 
@@ -31,67 +32,86 @@ class Work:
         namespace, sent = PODS[kind]
         began = time.monotonic()
         try:
-            stored = self._installation.api.create(
-                sent | {"metadata": sent["metadata"] | {"name": name}}, namespace
-            )
+            stored = self._site.api.create(sent | {"metadata": sent["metadata"] | {"name": name}}, namespace)
         except (RefusedError, OSError) as error:
             text = str(error).replace('\\"', '"')
-            if kind in DENIALS and DENIALS[kind] in text:
-                self._record.outcomes.append("denied")
-            elif "denied the request" in text:
-                self._wrong("wrong", f"a {kind} pod was denied: {text}")
-            else:
-                self._record.failures.append(Failure(began, time.monotonic(), text))
+            if failure := failure_of(error):
+                self._record.miss(failure, text)
                 self._unanswered[name] = kind, began, time.monotonic()
+            elif kind in DENIALS and DENIALS[kind] in text:
+                self._record.outcomes.append("denied")
+            else:
+                self._record.wrong(f"a {kind} pod was denied: {text}")
             return
         self._judge(stored, kind, began, time.monotonic())
-        self._installation.discard("pods", name, namespace)
+        with contextlib.suppress(RefusedError, OSError):
+            self._site.api.delete("pods", name, namespace)
 
     def judge_the_unanswered(self):
         """A call that failed may have stored its pod all the same."""
-        for stored in (each for at in (POOLED, SHARED) for each in self._installation.api.list("pods", at)):
-            if call := self._unanswered.get(stored["metadata"]["name"]):
-                self._judge(stored, *call)
+        for namespace in (POOLED, SHARED):
+            for stored in self._site.api.list("pods", namespace):
+                if call := self._unanswered.get(stored["metadata"]["name"]):
+                    self._judge(stored, *call)
 
     def _judge(self, stored, kind, began, ended):
-        unmutated, found = self._installation.unmutated[kind], essence(stored)
-        generations = self._record.in_force(began, ended)
+        record, unmutated, found = self._record, self._site.unmutated[kind], essence(stored)
         if found == essence(unmutated):
-            self._wrong("unmutated", f"a {kind} pod was stored unmutated")
-        elif kind in DENIALS or all(found != expected(kind, unmutated, each) for each in generations):
+            record.misses.append(Miss(UNJUDGED, ended, f"a {kind} pod was stored unmutated"))
+            return
+        possible = [] if kind in DENIALS else record.possible(began, ended)
+        generation = next((number for number in possible if found == expected(kind, unmutated, number)), None)
+        if generation is None:
             placement = {key: found["spec"].get(key) for key in ("tolerations", "affinity")}
-            self._wrong(
-                "wrong", f"a {kind} pod is not as policies {generations} say: {json.dumps(placement)}"
-            )
+            record.wrong(f"a {kind} pod is not as policies {possible} say: {json.dumps(placement)}")
+        elif (age := record.staleness(generation, began)) > FRESH:
+            detail = f"a {kind} pod was placed by a policy that had been replaced {age:.0f} s before"
+            record.misses.append(Miss(STALE_PLACEMENT, began, detail))
         else:
-            self._record.outcomes.append("right")
-
-    def _wrong(self, outcome, problem):
-        self._record.outcomes.append(outcome)
-        self._record.problems.append(problem)
+            record.outcomes.append("right")
 
     def give_chores(self):
-        while not self._ending.wait(0.2):
+        while not self._ending.wait(2):
             for chore in (self._exclude_a_node, self._overflow_a_pod):
                 began = time.monotonic()
                 chore(f"spare-{next(self._numbers)}")
                 self._record.chores.append(time.monotonic() - began)
 
     def _exclude_a_node(self, name):
-        self._installation.ensure(node(name))
-        api = self._installation.api
-        eventually(lambda: EXCLUDED in api.get("nodes", name)["metadata"]["labels"], interval=0.2)
-        self._installation.discard("nodes", name)
+        site = self._site
+        site.ensure(node(name))
+        eventually(lambda: EXCLUDED in site.api.get("nodes", name)["metadata"]["labels"], PATIENCE, 0.2)
+        site.remove("nodes", name)
 
     def _overflow_a_pod(self, name):
-        self._installation.ensure(pod(name, {"app": "burst"}), SHARED)
-        api = self._installation.api
-        condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-        status = {"conditions": [condition | {"lastTransitionTime": f"{datetime.now(UTC):%FT%TZ}"}]}
-        eventually(lambda: api.patch("pods", f"{name}/status", {"status": status}, SHARED))
+        overflow(self._site, name, BURST)
 
-        def tolerated():
-            return [each["key"] for each in api.get("pods", name, SHARED)["spec"]["tolerations"]]
 
-        eventually(lambda: ZUN_TAINT["key"] in tolerated(), interval=0.2)
-        self._installation.discard("pods", name, SHARED)
+def failure_of(error):
+    """The kind of miss that a failed call is, or None if Usher denied it."""
+    if "denied the request" in str(error):
+        return None
+    return REFUSED if "failed calling webhook" in str(error) else UNANSWERED
+
+
+def strand(site, name, labels):
+    """Makes a pod for which the scheduler has long found no node."""
+    site.ensure(pod(name, labels), SHARED)
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    status = {"conditions": [condition | {"lastTransitionTime": "2020-01-01T00:00:00Z"}]}
+    eventually(lambda: site.api.patch("pods", f"{name}/status", {"status": status}, SHARED), interval=0.2)
+
+
+def has_overflowed(site, name):
+    tolerations = site.api.get("pods", name, SHARED)["spec"]["tolerations"]
+    return any(toleration["key"] == ZUN_TAINT["key"] for toleration in tolerations)
+
+
+def overflow(site, name, labels):
+    """Makes a pod that must overflow, waits until it has, and deletes it."""
+    strand(site, name, labels)
+    try:
+        eventually(lambda: has_overflowed(site, name), PATIENCE, interval=0.2)
+    except AssertionError as error:
+        raise AssertionError(f"the pod {name} has not overflowed in {PATIENCE} s") from error
+    site.remove("pods", name, SHARED)

@@ -1,0 +1,24 @@
+"""The table of a run, and its place in docs/soak.md."""
+
+import fcntl
+from pathlib import Path
+
+PAGE = Path(__file__).parents[1] / "docs" / "soak.md"
+
+
+def table(heading, rows):
+    return "\n".join(f"| {left} | {right} |" for left, right in [(heading, ""), ("---", "---"), *rows])
+
+
+def write_table(text, failure_policy, page=PAGE):
+    """Replaces what stands between the two marks of this failurePolicy."""
+    start, end = f"<!-- table: {failure_policy} -->\n", f"<!-- end: {failure_policy} -->\n"
+    with page.open("r+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # The run under the other policy may end at the same time.
+        before, _, rest = file.read().partition(start)
+        _, found, after = rest.partition(end)
+        if not found:
+            raise ValueError(f"{page} lacks the marks {start.strip()} and {end.strip()}")
+        file.seek(0)
+        file.write(f"{before}{start}\n{text}\n\n{end}{after}")
+        file.truncate()
