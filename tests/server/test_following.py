@@ -8,8 +8,10 @@ import pytest
 from tests.support.api import RefusedError
 from tests.support.objects import pod, review
 from tests.support.registration import registered
+from tests.support.relay import Link
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
+from webhook.policy.last_good import served
 
 BROKEN = "rulez: []"
 
@@ -37,10 +39,17 @@ class Installation:
         self.api.patch("configmaps", "policy", change, self.namespace)
 
     def last_good(self):
-        return self.api.get("configmaps", "policy-last-good", self.namespace)["data"]["policy.yaml"]
+        return self.copy()["data"]["policy.yaml"]
 
-    def replica(self, user="admin", **options):
-        flags = ["--kubeconfig", self.cluster.kubeconfig_as(user), "--namespace", self.namespace]
+    def copy(self):
+        return self.api.get("configmaps", "policy-last-good", self.namespace)
+
+    def stored_mode(self):
+        return self.copy()["metadata"].get("annotations", {}).get("pod-usher.io/mode")
+
+    def replica(self, user="admin", link=None, **options):
+        kubeconfig = link.kubeconfig if link else self.cluster.kubeconfig_as(user)
+        flags = ["--kubeconfig", kubeconfig, "--namespace", self.namespace]
         return Usher("serve", *flags, "--policy-configmap", "policy", **options)
 
 
@@ -81,6 +90,51 @@ def test_a_replica_that_starts_during_a_broken_edit_serves_the_last_good_policy(
         assert rules(old) == "third"
         installed.create(naming("fourth"))
         eventually(lambda: rules(old) == "fourth" and old.metric("usher_last_reload_failed") == 0)
+
+
+@pytest.mark.parametrize("accident", ["deleted", "mistyped"])
+def test_a_new_replica_and_the_commands_agree_that_the_off_switch_is_on(cluster, accident):
+    installed = Installation(cluster, naming("first"))
+    with installed.replica() as old:
+        installed.switch("Disabled")
+        if accident == "deleted":
+            cluster.api.delete("configmaps", "policy", installed.namespace)
+            configmap = None
+        else:
+            installed.switch("Dsiabled")
+            configmap = cluster.api.get("configmaps", "policy", installed.namespace)
+        eventually(lambda: installed.stored_mode() == "Disabled")
+        assert served(configmap, installed.copy(), "configmap/policy").policy.mode == "Disabled"
+        with installed.replica() as new:
+            assert rules(old) is rules(new) is None
+            if accident == "deleted":
+                installed.create(naming("first"))
+            else:
+                installed.switch(None)
+            eventually(lambda: rules(old) == rules(new) == "first" and installed.stored_mode() is None)
+
+
+def test_a_copy_without_a_mode_opens_as_release_0_1_stored_it(cluster):
+    installed = Installation(cluster, BROKEN)
+    metadata = {"name": "policy-last-good", "labels": {"app.kubernetes.io/name": "pod-usher"}}
+    copy = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+    stored = cluster.api.create(copy | {"data": {"policy.yaml": naming("stored")}}, installed.namespace)
+    with installed.replica() as usher:
+        assert rules(usher) == "stored"
+    assert installed.copy() == stored
+
+
+def test_a_replica_whose_link_died_catches_up_with_the_good_edit_that_it_missed(cluster):
+    installed = Installation(cluster, naming("first"))
+    with Link(cluster) as link, installed.replica() as healthy, installed.replica(link=link) as cut_off:
+        link.die(new_connections_hang=True)
+        installed.edit(naming("second"))
+        eventually(lambda: installed.last_good() == naming("second"))
+        installed.edit(BROKEN)
+        assert rules(cut_off) == "first"
+        link.mend()
+        eventually(lambda: rules(cut_off) == "second")
+        assert (rules(healthy), installed.last_good()) == ("second", naming("second"))
 
 
 def test_with_no_good_policy_it_is_not_ready_unless_switched_off(cluster):

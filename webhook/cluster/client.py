@@ -109,9 +109,9 @@ class Client:
     async def get(self, path: str, params: Params | None = None, timeout: float = _TIMEOUT) -> Json:  # noqa: ASYNC109
         return await self._call("GET", path, params, None, timeout)
 
-    async def find(self, path: str) -> Json | None:
+    async def find(self, path: str, timeout: float = _TIMEOUT) -> Json | None:  # noqa: ASYNC109
         try:
-            return await self.get(path)
+            return await self.get(path, timeout=timeout)
         except ApiError as error:
             if error.status == 404:
                 return None

@@ -1,49 +1,49 @@
-"""Follows the policy's ConfigMap, and keeps the last good policy in a second one for replicas that start."""
+"""Follows the policy's ConfigMap, and keeps the last good policy and mode in a copy for all replicas."""
 
 import asyncio
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
 
 from webhook.cluster.backoff import FailureLog, wait
 from webhook.cluster.client import Client, named
 from webhook.cluster.errors import ApiError, ClusterError
 from webhook.cluster.informer import Informer
-from webhook.policy.load import LAST_GOOD_SUFFIX, load_policy, mode_override, policy_data
-from webhook.policy.mistakes import InvalidError
+from webhook.policy import last_good
+from webhook.policy.last_good import Content, GoodMode, GoodPolicy
+from webhook.policy.load import LAST_GOOD_SUFFIX
 from webhook.runtime.live import LivePolicy
-from webhook.scheduling.names import POLICY_KEY, Json
+from webhook.scheduling.names import MODE_ANNOTATION, POLICY_KEY, Json
 
 log = logging.getLogger(__name__)
 
 _RETRY = 1.0
+_READ_COPY = 5.0  # while the ConfigMap is broken; the webhook has no permission to watch the copy
 _CHECK_COPY = 60.0
+_TIMEOUT = 5.0
 
-
-class _Content(NamedTuple):
-    data: bytes | None
-    mode: str | None
-    mode_problem: str | None = None
+# A large policy takes seconds to compile, and must not queue behind what anyone may submit.
+_compiler = ThreadPoolExecutor(1, "policy")
 
 
 class PolicyConfigMap:
     def __init__(self, client: Client, namespace: str, name: str, live: LivePolicy, stores: bool) -> None:
         self._client, self._live, self._stores = client, live, stores
-        self._name, self._source = name, f"configmap/{name}"
+        self._name, self._copy_name, self._source = name, name + LAST_GOOD_SUFFIX, f"configmap/{name}"
         self._path = f"/api/v1/namespaces/{namespace}/configmaps"
         self._informer = Informer(
             client,
             self._path,
             params=named(name),
-            slim=self._slim,
+            slim=partial(last_good.content_of, source=self._source),
             on_change=self._changed,
             settle=self._settle,
         )
-        self._content: _Content | None = None
-        self._has_changed = asyncio.Event()
+        self._content: Content | None = None
+        self._policy, self._mode = GoodPolicy(), GoodMode()
+        self._should_load = asyncio.Event()
         self._is_loaded = asyncio.Event()
         self._should_store = asyncio.Event()
-        self._good_data: bytes | None = None
         self._failures = FailureLog(log, "cannot reach the copy of the last good policy", "reached it again")
 
     async def run(self) -> None:
@@ -54,56 +54,74 @@ class PolicyConfigMap:
             if self._stores:
                 group.create_task(self._keep_storing())
 
-    def _slim(self, configmap: Json) -> _Content:
-        try:
-            return _Content(policy_data(configmap), mode_override(configmap, self._source))
-        except InvalidError as error:
-            return _Content(policy_data(configmap), None, str(error))
-
-    def _changed(self, _key: str, _old: _Content | None, new: _Content | None) -> None:
+    def _changed(self, _key: str, _old: Content | None, new: Content | None) -> None:
         self._content = new
-        if new and not new.mode_problem:  # The off switch waits for nothing, not even a compilation.
-            self._live.override_mode(new.mode)
+        self._take_mode(None)  # The off switch waits for nothing, not even a compilation.
+        if new:  # Storing after a deletion would bring back the copy that `helm uninstall` removes.
+            self._should_store.set()
         self._is_loaded.clear()
-        self._has_changed.set()
+        self._should_load.set()
 
     async def _settle(self) -> None:
+        self._is_loaded.clear()
+        self._should_load.set()
         await self._is_loaded.wait()
+
+    def _take_mode(self, copy: Content | None) -> None:
+        self._mode = last_good.good_mode(self._mode, self._content, copy)
+        self._live.override_mode(self._mode.mode)
 
     async def _keep_loading(self) -> None:
         while True:
-            self._has_changed.clear()
-            self._live.report(await self._load(self._content))
-            while self._live.good is None and not self._has_changed.is_set():
-                await self._load_copy()
-                await wait(self._has_changed, _RETRY)
-            if not self._has_changed.is_set():
+            content = self._content
+            problem = await self._load(content, None)
+            self._live.report(problem)
+            await self._until_it_changes(content, is_broken=problem is not None)
+
+    async def _until_it_changes(self, content: Content | None, is_broken: bool) -> None:
+        """Follows the copy meanwhile if the ConfigMap is broken, as another replica may have seen more."""
+        taken = None
+        while content == self._content:
+            self._should_load.clear()
+            is_complete = True
+            try:
+                if is_broken and (copy := await self._read_copy()) and copy.version != taken:
+                    await self._load(content, copy)
+                    taken = copy.version
+            except ClusterError as error:
+                self._failures.failed(error)
+                is_complete = isinstance(error, ApiError) and error.status == 403  # Waiting would not help.
+            if is_complete and not self._should_load.is_set():
                 self._is_loaded.set()
-            await self._has_changed.wait()
+            pause = _READ_COPY if is_complete and self._policy.policy else _RETRY
+            await wait(self._should_load, pause if is_broken else None)
 
-    async def _load(self, content: _Content | None) -> str | None:
-        if content is None:
-            return f"{self._source} does not exist"
-        if content.data is None or content.data != self._good_data:
-            if problem := await self._live.load(partial(load_policy, content.data, self._source)):
-                return problem
-            self._good_data = content.data
-        self._should_store.set()
-        return content.mode_problem
+    async def _load(self, content: Content | None, copy: Content | None) -> str | None:
+        """Serves the last good policy, and returns what is wrong with the ConfigMap."""
+        if content and content.mode_problem and not (copy or self._policy.policy):
+            copy = await self._read_copy_if_possible()  # or a new replica would enforce for a moment
+        self._take_mode(copy)
+        work = partial(last_good.good_policy, self._policy, content, copy, self._source)
+        self._policy, problem = await asyncio.wrap_future(_compiler.submit(work))
+        if self._policy.policy and self._policy.policy is not self._live.good:
+            self._live.replace(self._policy.policy)
+            self._should_store.set()
+            if problem:
+                log.warning("serving the last good policy", extra={"configmap": self._copy_name})
+        return problem or (content.mode_problem if content else None)
 
-    async def _load_copy(self) -> None:
-        name = self._name + LAST_GOOD_SUFFIX
+    async def _find(self, name: str) -> Json | None:
+        return await self._client.find(f"{self._path}/{name}", _TIMEOUT)
+
+    async def _read_copy(self) -> Content | None:
+        return last_good.content_of_copy(await self._find(self._copy_name), self._source)
+
+    async def _read_copy_if_possible(self) -> Content | None:
         try:
-            data = policy_data(await self._client.find(f"{self._path}/{name}") or {})
+            return await self._read_copy()
         except ClusterError as error:
             self._failures.failed(error)
-            return
-        if not data:
-            return
-        if problem := await self._live.load(partial(load_policy, data, f"configmap/{name}")):
-            self._failures.failed(ClusterError(problem))
-        else:
-            log.warning("serving the last good policy", extra={"configmap": name})
+            return None
 
     async def _keep_storing(self) -> None:
         while True:
@@ -118,19 +136,25 @@ class PolicyConfigMap:
                 await asyncio.sleep(_RETRY)
 
     async def _store(self) -> None:
-        name = self._name + LAST_GOOD_SUFFIX
-        copy = await self._client.find(f"{self._path}/{name}")
-        good = self._live.good
-        if good is None or (copy and policy_data(copy) == good.text.encode()):
+        copy = await self._find(self._copy_name)
+        stored = last_good.content_of_copy(copy, self._source)
+        configmap = await self._find(self._name)  # afresh, as the watch may have died unnoticed
+        current = last_good.content_of(configmap, self._source) if configmap else None
+        if not (wanted := last_good.to_store(self._policy, self._mode, current, stored)):
             return
-        # A text that this replica cannot read may be good to a newer one, whose copy must then stay.
-        is_current = self._content is not None and self._content.data == self._good_data
-        if copy and policy_data(copy) and not is_current:
-            return
-        data = {POLICY_KEY: good.text}
         if copy:
-            await self._client.replace(f"{self._path}/{name}", copy | {"data": data, "binaryData": None})
+            await self._client.replace(f"{self._path}/{self._copy_name}", _filled(copy, *wanted))
         else:
-            metadata = {"name": name, "labels": {"app.kubernetes.io/name": "pod-usher"}}
-            body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
-            await self._client.create(self._path, body)
+            metadata = {"name": self._copy_name, "labels": {"app.kubernetes.io/name": "pod-usher"}}
+            blank = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+            await self._client.create(self._path, _filled(blank, *wanted))
+
+
+def _filled(copy: Json, text: str | None, mode: str | None) -> Json:
+    """Returns the copy with this policy and this mode annotation."""
+    annotations = dict(copy["metadata"].get("annotations") or {})
+    annotations.pop(MODE_ANNOTATION, None)
+    if mode:
+        annotations[MODE_ANNOTATION] = mode
+    metadata = copy["metadata"] | {"annotations": annotations}
+    return copy | {"metadata": metadata, "data": {POLICY_KEY: text} if text else None, "binaryData": None}
