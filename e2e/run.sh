@@ -1,6 +1,7 @@
 #!/bin/bash
 # Builds the image, starts a one-node cluster, runs the tests on its network, and removes it all again.
-# Arguments go to pytest. Needs root on Debian 12 with cgroup v1; downloads are cached.
+# The README's steps then run again on an IPv6 cluster, unless there are arguments, which go to pytest.
+# Needs root on Debian 12 with cgroup v1; downloads are cached.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -27,7 +28,15 @@ build=$!
 .venv/bin/pytest -q tests/chart/test_api_server.py -k 1.17
 wait $build
 
-e2e/cluster.sh up
-e2e/cluster.sh exec ctr images import "$NODELAB_STATE/image.tar"
-echo "run.sh: the cluster is up at $SECONDS s"
-e2e/cluster.sh exec .venv/bin/pytest -v --durations=5 e2e "$@"
+# test_on FAMILY PYTEST_ARGUMENTS...
+test_on() {
+  export NODELAB_FAMILY=$1
+  e2e/cluster.sh up
+  e2e/cluster.sh exec ctr images import "$NODELAB_STATE/image.tar"
+  echo "run.sh: the $1 cluster is up at $SECONDS s"
+  e2e/cluster.sh exec .venv/bin/pytest -v --durations=5 "${@:2}"
+  e2e/cluster.sh down
+}
+
+test_on IPv4 e2e "$@"
+[[ $# != 0 ]] || test_on IPv6 e2e/test_readme.py

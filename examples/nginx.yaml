@@ -1,4 +1,4 @@
-# The label asks the embedded policy to send this pod to the Zun virtual node.
+# The label asks the default policy, or examples/policy.yaml, to send this pod to the Zun virtual node.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,12 +1,10 @@
+# The policy that the README installs.
+# Needs: a Zun virtual node, for pods labelled pod-usher.io/target=zun. All other pods run on any cluster.
 apiVersion: pod-usher.io/v1
 kind: Policy
 
 virtualNodes:
   zun: {provider: Zun}
-
-nodeInit:
-  host-setup:
-    daemonSet: {namespace: pod-usher, name: host-setup}
 
 rules:
   - name: to-zun
@@ -15,6 +13,5 @@ rules:
 
   - name: batch
     match: {ownerKinds: [Job]}
-    tolerations: [{key: spot, operator: Exists}]
     excludeHosts: [hostname1, hostname2]
-    requireNodeInit: [host-setup]
+    tolerations: [{key: spot, operator: Exists}]

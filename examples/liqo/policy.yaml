@@ -1,5 +1,6 @@
 # Pods labelled pod-usher.io/target=liqo run on a cluster peered by Liqo.
 # The label and the taint come from the provider's source: compare them with your node's.
+# Needs: a Liqo virtual node. Without one, the labelled pods stay Pending.
 apiVersion: pod-usher.io/v1
 kind: Policy
 

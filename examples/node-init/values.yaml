@@ -1,5 +1,7 @@
 # Chart values: a script for each GKE node, and pods that wait for it. See docs/node-init.md.
 # This policy takes the place of the default one.
+# Needs: nodes with the folder /mnt/stateful_partition/home, as on Container-Optimized OS, and a namespace
+# that allows privileged pods. Otherwise pods labelled needs-host-setup=true stay Pending.
 nodeInit:
   host-setup:
     script: |

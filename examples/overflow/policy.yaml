@@ -1,5 +1,6 @@
 # The shop's Deployments fill the real nodes first. A pod that then waits for two minutes,
 # which gives a cluster autoscaler its chance, may go to Zun. At most five do at once.
+# Needs: a Zun virtual node and Usher's controller. Without them, pods keep to the real nodes.
 apiVersion: pod-usher.io/v1
 kind: Policy
 

@@ -1,4 +1,6 @@
 # kubectl apply -n YOUR-NAMESPACE -f placement.yaml
+# Needs: the chart value teamPolicies.enabled=true, and nodes labelled pool=batch. Without such nodes,
+# pods labelled tier=batch stay Pending.
 apiVersion: pod-usher.io/v1alpha1
 kind: PlacementPolicy
 metadata:

@@ -1,4 +1,5 @@
 # Pods labelled pod-usher.io/target=zun run on Zun, and no DaemonSet does.
+# Needs: a Zun virtual node. Without one, the labelled pods stay Pending.
 apiVersion: pod-usher.io/v1
 kind: Policy
 
