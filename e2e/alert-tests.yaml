@@ -14,6 +14,7 @@ tests:
       - {series: 'usher_controller_leader{instance="b"}', values: 1x120}
       - {series: 'usher_reviews_total{result="denied"}', values: 0+5x120}
       - {series: 'usher_api_errors_total{reason="other"}', values: 3x120}
+      - {series: 'usher_last_sync_age_seconds{resource="pods"}', values: 5x120}
       - {series: 'usher_node_init_nodes{init="a", state="done"}', values: 9x120}
       - {series: 'usher_node_init_oldest_wait_seconds{init="a"}', values: 60x120}
       - {series: 'apiserver_admission_webhook_fail_open_count{name="pods.pod-usher.io"}', values: 7x120}
@@ -72,6 +73,19 @@ tests:
           - {labels: '{alertname="UsherDenialsRising"}', value: 1}
           - {labels: '{alertname="UsherApiErrors", reason="forbidden"}', value: 1}
           - {labels: '{alertname="UsherControllerMissing"}', value: 1}
+
+  - name: one replica is cut off from the API server, and comes back
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'usher_last_sync_age_seconds{instance="a", resource="configmaps"}', values: 3x30}
+      - {series: 'usher_last_sync_age_seconds{instance="b", resource="configmaps"}', values: 3+60x10 3x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 2m}
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="UsherOutOfSync", resource="configmaps"}', value: 1}]
+      - {expr: *firing, eval_time: 15m}
 
   - name: trouble with nodes
     interval: 1m

@@ -56,6 +56,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Usher's calls to the API server keep failing ({{ $labels.reason }}). What it knows may be stale.
+      - alert: UsherOutOfSync
+        expr: max by (resource) (usher_last_sync_age_seconds) > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica has not heard from the API server about {{ $labels.resource }}, and may act on old data.
       - alert: UsherSwitchedOff
         expr: count(usher_policy_info{mode=~"(?i)disabled"})
         for: 1h
