@@ -41,7 +41,12 @@ def group(node: yaml.MappingNode, defaults: dict[str, Any], lines: list[str]) ->
 
 
 def is_scalar(schema: Schema) -> bool:
-    return isinstance(schema["default"], int | str) and schema["default"] != ""
+    """Tells whether the templates need the value. A missing one reads as "" or false.
+
+    Those must stay optional: `helm upgrade --reuse-values` lacks every value that a new chart adds.
+    """
+    default = schema["default"]
+    return isinstance(default, int | str) and default != "" and default is not False
 
 
 def leaf(comment: list[str], default: Any) -> Schema:

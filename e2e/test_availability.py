@@ -75,7 +75,9 @@ def stored(release, key):
 
 def ca_bundles():
     kinds = ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
-    entries = [entry for kind in kinds for entry in api.get(kind, RELEASE)["webhooks"]]
+    entries = [
+        entry for kind in kinds for configuration in api.list(kind) for entry in configuration["webhooks"]
+    ]
     return {base64.b64decode(entry["clientConfig"]["caBundle"]).decode() for entry in entries}
 
 
@@ -148,6 +150,15 @@ def test_an_upgrade_misses_no_pod_and_keeps_the_certificates(release):
     assert (stored(release, "tls.crt"), ca_bundles()) == before
 
 
+def test_switching_on_run_last_misses_no_pod(release):
+    """It stays on, so the tests below cover the rotations under the new name."""
+    release.values["webhook"]["runLast"] = True
+    with no_pod_missed(), release.replacing_replicas():
+        release.upgrade()
+    names = [configuration["metadata"]["name"] for configuration in api.list("mutatingwebhookconfigurations")]
+    assert names == ["zzz-pod-usher"]
+
+
 def test_a_renewal_misses_no_pod(release):
     old, bundles = stored(release, "tls.crt"), ca_bundles()
     with no_pod_missed():
@@ -201,7 +212,8 @@ def test_helm_4_stops_at_a_live_edit_until_forced_and_keeps_the_off_switch(relea
 
 
 def test_the_registration_can_be_deleted_in_an_emergency_and_an_upgrade_brings_it_back(release):
-    release.kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", RELEASE)
+    kinds = "mutatingwebhookconfiguration,validatingwebhookconfiguration"
+    release.kubectl("delete", kinds, "--selector=app.kubernetes.io/name=pod-usher")
     eventually(lambda: not routed(try_pod()))
     release.upgrade()
     eventually(lambda: routed(try_pod()))

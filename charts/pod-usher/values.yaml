@@ -50,7 +50,7 @@ teamPolicies:
 #         description: Usher's own if unset. It needs `sh`, and `nsenter` to run on the host.
 #         type: string
 #       startupTaint:
-#         description: The key of the `NoSchedule` taint that the node pool gives new nodes. Every pod of
+#         description: The key of the taint that the node pool gives new nodes. Every pod of
 #           the chart tolerates it.
 #         type: string
 #         pattern: "^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
@@ -86,6 +86,11 @@ webhook:
   # `IfNeeded` lets Usher see what later webhooks add.
   # schema: {enum: [IfNeeded, Never]}
   reinvocationPolicy: IfNeeded
+  # Names the webhook configurations `zzz-<fullname>`, so that Usher runs after other mutating webhooks.
+  runLast: false
+  # Before Kubernetes 1.22: the release's namespace has the label `kubernetes.io/metadata.name`, so pods
+  # that are labelled like Usher's own need not fail open.
+  namespaceHasNameLabel: false
   # Namespaces whose pods never reach Usher. The release's own is always one.
   # schema: {items: {type: string}}
   excludeNamespaces: [kube-system]

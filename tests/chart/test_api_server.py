@@ -6,12 +6,12 @@ import pytest
 
 from tests.support.api import RefusedError
 from tests.support.binaries import OLDEST
-from tests.support.helm import CHART, NAMESPACE, RELEASE, helm, render, template
+from tests.support.helm import CHART, NAMESPACE, RELEASE, HelmError, helm, render, template
 from tests.support.objects import ZUN_TAINT, node, pod, workload, zun_node
 from tests.support.waiting import eventually
 
 EVERYTHING = f"--values={Path(__file__).with_name('everything.yaml')}"
-STARTUP_TAINT = {"key": "example.com/disks", "value": "pending", "effect": "NoSchedule"}
+STARTUP_TAINT = {"key": "example.com/disks", "value": "pending"}
 
 
 def outcome(api, obj, namespace):
@@ -50,7 +50,10 @@ def test_usher_starts_on_tainted_nodes_while_it_is_down_and_never_on_a_virtual_o
     virtual = zun_node()
     virtual["metadata"]["labels"] |= {**labels, "zone": "b"}
     virtual["spec"]["taints"] = []
-    real = [node(zone, {**labels, "zone": zone}, [STARTUP_TAINT]) for zone in "ab"]
+    effects = {"a": "NoSchedule", "b": "NoExecute"}
+    real = [
+        node(zone, {**labels, "zone": zone}, [STARTUP_TAINT | {"effect": effects[zone]}]) for zone in "ab"
+    ]
     for each in (virtual, *real):
         installed.api.create(each)
     installed.start_scheduler()
@@ -83,6 +86,53 @@ def test_helm_4_overwrites_a_live_edit_of_a_release_from_helm_3(installed):
         )
     finally:
         helm("uninstall", "old", *flags[2:])
+
+
+def test_switching_run_last_carries_the_ca_bundle_over(installed):
+    api, kinds = installed.api, ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
+    flags = [f"--kubeconfig={installed.kubeconfig}", f"--namespace={api.new_namespace()}"]
+    major = 3 if installed.version == OLDEST else 4
+
+    def upgrade(run_last):
+        """Returns the bundles of the release's entries, by the name of their configuration."""
+        helm("upgrade", "--install", "order", CHART, f"--set=webhook.runLast={run_last}", *flags, major=major)
+        return {
+            (configuration["metadata"]["name"], entry["clientConfig"].get("caBundle"))
+            for kind in kinds
+            for configuration in api.list(kind, labelSelector="app.kubernetes.io/instance=order")
+            for entry in configuration["webhooks"]
+        }
+
+    def inject(name, bundle):
+        for kind in kinds:
+            paths = [
+                f"/webhooks/{i}/clientConfig/caBundle" for i in range(len(api.get(kind, name)["webhooks"]))
+            ]
+            api.patch(kind, name, [{"op": "add", "path": path, "value": bundle} for path in paths])
+
+    try:
+        assert upgrade("false") == {("order-pod-usher", None)}
+        inject("order-pod-usher", "b2xk")
+        assert upgrade("true") == {("zzz-order-pod-usher", "b2xk")}
+        assert upgrade("true") == {("zzz-order-pod-usher", "b2xk")}
+        inject("zzz-order-pod-usher", "bmV3")  # as a rotation of the CA does
+        assert upgrade("true") == {("zzz-order-pod-usher", "bmV3")}
+        assert upgrade("false") == {("order-pod-usher", "bmV3")}
+    finally:
+        helm("uninstall", "order", *flags, major=major)
+
+
+def test_the_claim_that_the_namespace_has_its_name_label_is_checked(installed):
+    name = installed.api.new_namespace()
+    flags = [f"--kubeconfig={installed.kubeconfig}", f"--namespace={name}", "--dry-run=server"]
+    command = ["install", "claim", CHART, "--set=webhook.namespaceHasNameLabel=true", *flags]
+    if installed.version == OLDEST:
+        with pytest.raises(HelmError, match=f"kubectl label namespace {name} "):
+            helm(*command, major=3)
+        installed.api.patch(
+            "namespaces", name, {"metadata": {"labels": {"kubernetes.io/metadata.name": name}}}
+        )
+    assert "lookalike" not in helm(*command, major=3)
 
 
 def test_only_pods_fail_closed(installed):
@@ -162,6 +212,9 @@ def test_all_but_node_init_meets_the_restricted_level(installed):
         ("webhook", "get", "secrets", "other", False),
         ("webhook", "update", "configmaps", "pod-usher-policy", False),
         ("webhook", "patch", "pods", "", False),
+        ("webhook", "get", "nodes", "a", True),
+        ("webhook", "patch", "nodes", "a", False),
+        ("webhook", "watch", "services", "", True),
         ("controller", "patch", "pods", "", True),
         ("controller", "delete", "pods", "", False),
         ("controller", "get", "secrets", "pod-usher-tls", False),

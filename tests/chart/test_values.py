@@ -192,9 +192,14 @@ def test_with_certificates_from_elsewhere_usher_mounts_them_and_may_write_none(c
         f"--cert-dir={spec['containers'][0]['volumeMounts'][0]['mountPath']}" in spec["containers"][0]["args"]
     )
     granted = {
-        name for obj in objects.values() for rule in obj.get("rules", []) for name in rule["resources"]
+        (name, verb)
+        for obj in objects.values()
+        for rule in obj.get("rules", [])
+        for name in rule["resources"]
+        for verb in rule["verbs"]
+        if name == "secrets" or name.endswith("webhookconfigurations")
     }
-    assert not granted & {"secrets", "mutatingwebhookconfigurations"}
+    assert granted == {("mutatingwebhookconfigurations", "list"), ("mutatingwebhookconfigurations", "watch")}
     assert not [name for name in objects if name.startswith("Secret/")]
     for entry in objects[MUTATING]["webhooks"]:
         assert ("caBundle" in entry["clientConfig"]) == ("caBundle" in certificates)
@@ -223,6 +228,20 @@ def test_on_the_host_network_a_rollout_needs_no_spare_node():
     deployment = render({"webhook": {"hostNetwork": True, "port": 9443}})[WEBHOOK]
     assert pod_spec(deployment)["hostNetwork"]
     assert deployment["spec"]["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
+
+
+def test_run_last_renames_only_the_webhook_configurations():
+    first, last = render(), render({"webhook": {"runLast": True}})
+    assert last.keys() - first.keys() == {
+        "MutatingWebhookConfiguration/zzz-pod-usher",
+        "ValidatingWebhookConfiguration/zzz-pod-usher",
+    }
+    assert [name for name in first.keys() & last.keys() if first[name] != last[name]] == [WEBHOOK]
+    assert "--webhook-config=zzz-pod-usher" in pod_spec(last[WEBHOOK])["containers"][0]["args"]
+
+
+def test_values_kept_from_an_older_release_may_lack_the_newer_ones():
+    assert render({"webhook": {"runLast": None, "namespaceHasNameLabel": None}}) == render()
 
 
 def test_a_digest_wins_over_the_tag():

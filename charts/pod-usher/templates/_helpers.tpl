@@ -3,6 +3,11 @@
 {{- .Values.fullnameOverride | default ($name | replace "." "-" | trunc 50 | trimSuffix "-") -}}
 {{- end }}
 
+{{/* The name of both webhook configurations. The API server calls them in the order of their names. */}}
+{{- define "usher.registrationName" -}}
+{{- if .Values.webhook.runLast }}zzz-{{ end }}{{ include "usher.fullname" . -}}
+{{- end }}
+
 {{- define "usher.policyName" -}}
 {{- .Values.existingConfigMap | default (print (include "usher.fullname" .) "-policy") -}}
 {{- end }}

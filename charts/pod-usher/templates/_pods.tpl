@@ -23,11 +23,11 @@ priorityClassName: {{ quote . }}
 nodeSelector: {{- toYaml . | nindent 2 }}
 {{- end }}
 affinity: {{- include "usher.onRealNodes" (.affinity | default dict) | nindent 2 }}
-{{- /* Only these pods can get a startup taint removed, so none may keep them out. */}}
+{{- /* Only these pods can get a startup taint removed, so none may keep them out, whatever its effect. */}}
 {{- $tolerations := .tolerations | default list }}
 {{- range .root.Values.nodeInit }}
 {{- with .startupTaint }}
-{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists" "effect" "NoSchedule") }}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
 {{- end }}
 {{- end }}
 {{- with $tolerations }}
@@ -92,7 +92,8 @@ spec:
       imagePullPolicy: {{ $values.image.pullPolicy }}
       args:
         - {{ .command }}
-        - --host=0.0.0.0
+        {{- /* Empty means every address, IPv4 and IPv6. */}}
+        - --host=
         - --metrics-port={{ $own.metricsPort }}
         - --namespace={{ .root.Release.Namespace }}
         - --policy-configmap={{ include "usher.policyName" .root }}

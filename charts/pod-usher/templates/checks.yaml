@@ -39,6 +39,14 @@
 {{- end }}
 {{- end }}
 
+{{- /* A lookup finds nothing without a cluster, so kube-system tells whether there is one. */}}
+{{- if and .webhook.namespaceHasNameLabel (lookup "v1" "Namespace" "" "kube-system") }}
+{{- $own := (lookup "v1" "Namespace" "" $.Release.Namespace).metadata | default dict }}
+{{- if and (not (include "usher.since" (list $ "1.21"))) (ne (get ($own.labels | default dict) "kubernetes.io/metadata.name") $.Release.Namespace) }}
+{{- fail (printf "webhook.namespaceHasNameLabel needs that label first, or Usher would wait for itself: kubectl label namespace %[1]s kubernetes.io/metadata.name=%[1]s" $.Release.Namespace) }}
+{{- end }}
+{{- end }}
+
 {{- with .certificates }}
 {{- range $key, $mode := dict "issuerRef" "certManager" "secretName" "secret" "caBundle" "secret" }}
 {{- if and (get $.Values.certificates $key) (ne $.Values.certificates.mode $mode) }}

@@ -16,7 +16,8 @@
 {{- if eq .Values.certificates.mode "selfManaged" }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-  resourceNames: [{{ include "usher.fullname" . | quote }}]
+  # Both names, so that the old replicas keep their rights while an upgrade switches webhook.runLast.
+  resourceNames: [{{ include "usher.fullname" . | quote }}, "zzz-{{ include "usher.fullname" . }}"]
   verbs: [get, list, watch, patch]
 {{- end }}
 {{- if .Values.teamPolicies.enabled }}
@@ -38,6 +39,8 @@
 - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
+# To act only on pods that the registration covers.
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]}
 {{- if .Values.teamPolicies.enabled }}
 - {apiGroups: [pod-usher.io], resources: [placementpolicies], verbs: [list, watch]}
 - {apiGroups: [pod-usher.io], resources: [placementpolicies/status], verbs: [patch]}

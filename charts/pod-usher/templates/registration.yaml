@@ -1,4 +1,4 @@
-{{- /* Takes a dict: root, name, path, and optionally failurePolicy, selectors and condition. */}}
+{{- /* Takes a dict: root, caBundle (in base64), name, path, and optionally failurePolicy, selectors and condition. */}}
 {{- define "usher.entry" -}}
 - name: {{ .name }}.pod-usher.io
   admissionReviewVersions: [v1]
@@ -11,8 +11,8 @@
       name: {{ include "usher.fullname" .root | quote }}
       path: {{ .path }}
       port: 443
-    {{- with .root.Values.certificates.caBundle }}
-    caBundle: {{ trimPrefix "\ufeff" . | b64enc }}
+    {{- with .caBundle }}
+    caBundle: {{ quote . }}
     {{- end }}
   {{- with .selectors }}
   {{- toYaml . | nindent 2 }}
@@ -35,28 +35,64 @@
 {{- if eq .Values.certificates.mode "certManager" }}
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/" (include "usher.fullname" .)) }}
 {{- end }}
-{{- $metadata := include "usher.metadata" (dict "root" . "component" "webhook" "clusterWide" true "annotations" $annotations) }}
+{{- $name := include "usher.registrationName" . }}
+
+{{- /*
+Switching runLast replaces the configurations. The new ones copy caBundle from the old, or calls would fail
+until it is injected. Later upgrades keep copying it, because Helm removes a field that it stops rendering.
+*/}}
+{{- $caBundle := .Values.certificates.caBundle | default "" | trimPrefix "\ufeff" | b64enc }}
+{{- if not $caBundle }}
+{{- range $candidate := list (include "usher.fullname" .) (print "zzz-" (include "usher.fullname" .)) }}
+{{- with lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" $candidate }}
+{{- $live := .metadata.annotations | default dict }}
+{{- $isOurs := eq (get $live "meta.helm.sh/release-namespace") $.Release.Namespace }}
+{{- if and $isOurs .webhooks (or (ne $candidate $name) (hasKey $live "pod-usher.io/ca-bundle-copied")) }}
+{{- $caBundle = (first .webhooks).clientConfig.caBundle | default $caBundle }}
+{{- $_ := set $annotations "pod-usher.io/ca-bundle-copied" "true" }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $entry := dict "root" . "caBundle" $caBundle }}
+{{- $metadata := include "usher.metadata" (dict "root" . "name" $name "component" "webhook" "clusterWide" true "annotations" $annotations) }}
 
 {{- $excluded := append ($webhook.excludeNamespaces | default list) .Release.Namespace | uniq }}
 {{- $notExcluded := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $excluded }}
 {{- $namespaces := dict "namespaceSelector" (include "usher.narrowed" (list $webhook.namespaceSelector $notExcluded) | fromYaml) }}
-{{- $pods := deepCopy $namespaces }}
-{{- if not (include "usher.since" (list . "1.22")) }}
-{{- /* Namespaces may lack the label with their name, and Usher must never wait for itself. */}}
+{{- $allPods := deepCopy $namespaces }}
+{{- with $webhook.objectSelector }}
+{{- $_ := set $allPods "objectSelector" . }}
+{{- end }}
+
+{{- /*
+Before 1.22 Usher's namespace may lack the label with its name, so only their own label tells Usher's pods
+apart. Any tenant can copy that label. Pods that have it get entries of their own, which fail open: they are
+judged like any other, and Usher can still start while it is down.
+*/}}
+{{- $pods := $allPods }}
+{{- $lookalikes := dict }}
+{{- if not (or $webhook.namespaceHasNameLabel (include "usher.since" (list . "1.22"))) }}
 {{- $notUsher := dict "key" "app.kubernetes.io/name" "operator" "NotIn" "values" (list "pod-usher") }}
-{{- $_ := set $pods "objectSelector" (include "usher.narrowed" (list $webhook.objectSelector $notUsher) | fromYaml) }}
-{{- else if $webhook.objectSelector }}
-{{- $_ := set $pods "objectSelector" $webhook.objectSelector }}
+{{- $likeUsher := dict "key" "app.kubernetes.io/name" "operator" "In" "values" (list "pod-usher") }}
+{{- $pods = set (deepCopy $namespaces) "objectSelector" (include "usher.narrowed" (list $webhook.objectSelector $notUsher) | fromYaml) }}
+{{- $lookalikes = set (deepCopy $namespaces) "objectSelector" (include "usher.narrowed" (list $webhook.objectSelector $likeUsher) | fromYaml) }}
 {{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ $metadata }}
 webhooks:
-{{ include "usher.entry" (dict "root" . "name" "pods" "path" "/mutate" "failurePolicy" $webhook.failurePolicy "selectors" $pods) }}
+{{ include "usher.entry" (merge (dict "name" "pods" "path" "/mutate" "failurePolicy" $webhook.failurePolicy "selectors" $pods) $entry) }}
   reinvocationPolicy: {{ $webhook.reinvocationPolicy }}
   rules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
-{{ include "usher.entry" (dict "root" . "name" "daemonsets" "path" "/mutate") }}
+{{- if $lookalikes }}
+{{ include "usher.entry" (merge (dict "name" "lookalike-pods" "path" "/mutate" "selectors" $lookalikes) $entry) }}
+  reinvocationPolicy: {{ $webhook.reinvocationPolicy }}
+  rules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+{{- end }}
+{{ include "usher.entry" (merge (dict "name" "daemonsets" "path" "/mutate") $entry) }}
   reinvocationPolicy: {{ $webhook.reinvocationPolicy }}
   rules:
     - {apiGroups: [apps], apiVersions: [v1], resources: [daemonsets], operations: [CREATE, UPDATE], scope: Namespaced}
@@ -69,34 +105,39 @@ webhooks:
 {{- $mayReach := print
   "has(object.spec.nodeName) || has(object.spec.tolerations) && object.spec.tolerations.exists(t, "
   "!has(t.key) || !(t.key in ['node.kubernetes.io/not-ready', 'node.kubernetes.io/unreachable']))" }}
-{{ include "usher.entry" (dict "root" . "name" "final-pods" "path" "/validate" "failurePolicy" $webhook.failurePolicy "selectors" $pods "condition" $mayReach) }}
+{{ include "usher.entry" (merge (dict "name" "final-pods" "path" "/validate" "failurePolicy" $webhook.failurePolicy "selectors" $pods "condition" $mayReach) $entry) }}
   rules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+{{- if $lookalikes }}
+{{ include "usher.entry" (merge (dict "name" "final-lookalike-pods" "path" "/validate" "selectors" $lookalikes) $entry) }}
+  rules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+{{- end }}
 {{- /* Without the condition, failing closed would hold up every label and finalizer during an outage. */}}
 {{- $onUpdate := include "usher.since" (list . "1.28") | empty | ternary "Ignore" $webhook.failurePolicy }}
 {{- $tolerates := "has(object.spec.tolerations) && (!has(oldObject.spec.tolerations) || object.spec.tolerations != oldObject.spec.tolerations)" }}
 {{- $resized := "has(request.subResource) && request.subResource == 'resize'" }}
-{{ include "usher.entry" (dict "root" . "name" "pod-updates" "path" "/validate" "failurePolicy" $onUpdate "selectors" $pods "condition" (printf "%s || %s" $tolerates $resized)) }}
+{{ include "usher.entry" (merge (dict "name" "pod-updates" "path" "/validate" "failurePolicy" $onUpdate "selectors" $allPods "condition" (printf "%s || %s" $tolerates $resized)) $entry) }}
   rules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize], operations: [UPDATE], scope: Namespaced}
-{{ include "usher.entry" (dict "root" . "name" "workloads" "path" "/validate" "selectors" $namespaces) }}
+{{ include "usher.entry" (merge (dict "name" "workloads" "path" "/validate" "selectors" $namespaces) $entry) }}
   rules:
     - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: Namespaced}
     - {apiGroups: [batch], apiVersions: [v1, v1beta1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: Namespaced}
 {{- $labelled := dict "matchExpressions" (list (dict "key" "pod-usher.io/policy" "operator" "Exists")) }}
-{{ include "usher.entry" (dict "root" . "name" "policy" "path" "/validate" "selectors" (dict "objectSelector" $labelled)) }}
+{{ include "usher.entry" (merge (dict "name" "policy" "path" "/validate" "selectors" (dict "objectSelector" $labelled)) $entry) }}
   rules:
     - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
 {{- with .Values.existingConfigMap }}
 {{- /* Your own ConfigMap is checked without the label too. */}}
 {{- $unlabelled := dict "matchExpressions" (list (dict "key" "pod-usher.io/policy" "operator" "DoesNotExist")) }}
 {{- $here := dict "matchLabels" (dict "kubernetes.io/metadata.name" $.Release.Namespace) }}
-{{ include "usher.entry" (dict "root" $ "name" "existing-policy" "path" "/validate" "selectors" (dict "objectSelector" $unlabelled "namespaceSelector" $here) "condition" (printf "object.metadata.name == '%s'" .)) }}
+{{ include "usher.entry" (merge (dict "name" "existing-policy" "path" "/validate" "selectors" (dict "objectSelector" $unlabelled "namespaceSelector" $here) "condition" (printf "object.metadata.name == '%s'" .)) $entry) }}
   rules:
     - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
 {{- end }}
 {{- if .Values.teamPolicies.enabled }}
-{{ include "usher.entry" (dict "root" . "name" "placementpolicies" "path" "/validate") }}
+{{ include "usher.entry" (merge (dict "name" "placementpolicies" "path" "/validate") $entry) }}
   rules:
     - {apiGroups: [pod-usher.io], apiVersions: [v1alpha1], resources: [placementpolicies], operations: [CREATE, UPDATE], scope: Namespaced}
 {{- end }}

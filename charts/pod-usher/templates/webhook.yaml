@@ -4,7 +4,7 @@
 {{- $pod := dict "root" . "component" "webhook" "command" "serve" }}
 {{- $args := list (print "--port=" $webhook.port) (print "--shutdown-delay=" $webhook.shutdownDelay) }}
 {{- if eq .Values.certificates.mode "selfManaged" }}
-{{- $args = concat $args (list (print "--cert-secret=" (include "usher.secretName" .)) (print "--webhook-config=" $name) (print "--service=" $name)) }}
+{{- $args = concat $args (list (print "--cert-secret=" (include "usher.secretName" .)) (print "--webhook-config=" (include "usher.registrationName" .)) (print "--service=" $name)) }}
 {{- else }}
 {{- $args = append $args "--cert-dir=/tls" }}
 {{- $_ := set $pod "secret" (include "usher.secretName" .) }}
