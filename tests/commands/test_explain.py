@@ -134,6 +134,7 @@ def test_nodes_in_files_get_the_labels_that_the_kubelet_and_the_controller_would
     nodes = [{"kind": "Node", "metadata": {"name": name, "labels": each}} for name, each in labels.items()]
     found = reasons(rules, pod(), *nodes, nodeInit={"disks": {"daemonSet": {"namespace": "a", "name": "b"}}})
     assert {name for name, why in found.items() if not why} == {"ok", "vk"}
+    assert found["new"] == ['waits for the init "disks", which is not done (rule rule)']
 
 
 def test_a_pod_with_node_name_minds_only_no_execute_taints():
@@ -224,7 +225,7 @@ def test_markup_and_control_characters_print_as_text(output):
         (["pods/web.yaml"], "cannot read pods/web.yaml: No such file"),
         (["pod/web", "nodes.yaml"], "files or pod/NAME, not both"),
         (["pod/a?b"], '"a?b" is not the name of a pod'),
-        (["nodes.yaml", "--context", "prod"], "are for pod/NAME"),
+        (["nodes.yaml", "--context", "prod"], 'has no context "prod"'),
         (["nodes.yaml", "-n", "../x"], "is not the name of a namespace"),
     ],
 )

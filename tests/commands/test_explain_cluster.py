@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from tests.commands.running import team_policy, usher, write
+from tests.commands.running import namespace, team_policy, usher, write
+from tests.nodes.kubelet import crash_status, gated_pod, init_daemon_set
 from tests.support.api import RefusedError
 from tests.support.engine import rule
 from tests.support.helm import NAMESPACE, render
@@ -248,6 +249,114 @@ def test_a_missing_permission_is_named_and_the_rest_goes_on(cluster, api, nodes,
     result = live(cluster, space, "-p", policy, user="developer")
     assert 'cannot list resource "nodes"' in result.stderr
     assert "+ require pool In [a]" in result.stdout
+
+
+def files(cluster, command, space, *objects, flags=(), user="admin", status=0):
+    arguments = [write("in.yaml", *objects), "-n", space, "--kubeconfig", cluster.kubeconfig_as(user)]
+    return usher(command, *arguments, *flags, status=status)
+
+
+def placement(obj):
+    tolerations = [entry for entry in obj["spec"].get("tolerations", []) if "tolerationSeconds" not in entry]
+    return obj["metadata"].get("annotations"), obj["spec"].get("affinity"), tolerations
+
+
+@pytest.mark.parametrize(
+    ("subject", "space", "is_denied"),
+    [
+        (pod("a", {"pool": "yes"}), "default", False),
+        (pod("a", {"pool": "yes"}), "kube-system", False),
+        (pod("a", {"zun": "yes"}), "default", False),
+        (pod("a", {"pool": "yes"}, nodeSelector={"pool": "b"}), "default", True),
+        (pod("a", {"zun": "yes"}), "limited", True),
+    ],
+)
+def test_files_against_the_cluster_get_what_admission_gives(cluster, api, nodes, subject, space, is_denied):
+    if space == "limited":
+        space = api.new_namespace()
+        limits = {"limits": [{"type": "Container", "max": {"cpu": "1"}}]}
+        api.create(
+            {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "a"}, "spec": limits}, space
+        )
+    mutated = files(cluster, "mutate", space, subject, flags=("-o", "json"), status=int(is_denied))
+    explained = files(cluster, "explain", space, subject, flags=("-o", "json"), status=None)
+    denial = json.loads(explained.stdout)["items"][0]["denial"]
+    assert "embedded" not in mutated.stderr
+    if is_denied:
+        with pytest.raises(RefusedError) as refusal:
+            api.create(subject, space, dry_run=True)
+        assert json.dumps(denial)[1:-1] in str(refusal.value)
+        assert denial in mutated.stderr
+    else:
+        assert denial is None
+        assert placement(json.loads(mutated.stdout)) == placement(api.create(subject, space, dry_run=True))
+
+
+def test_the_flag_alone_uses_the_current_context_and_the_live_nodes(cluster, api, nodes):
+    subject = write("in.yaml", workload("Deployment", labels={"pool": "yes"}))
+    result = usher("explain", "--cluster", subject, KUBECONFIG=str(cluster.kubeconfig))
+    assert result.stdout.startswith("deployment/web in default fits 1 of 4 nodes: a-1\n")
+    assert result.stderr == f"Context: test ({cluster.url})\n"
+
+
+def test_objects_in_files_are_laid_over_the_clusters(cluster, api, nodes):
+    space = api.new_namespace()
+    api.patch("namespaces", space, {"metadata": {"labels": {"live": "yes"}}})
+    eventually(lambda: api.create(team_policy(rule("old", excludeHosts=["a"])), space))
+    api.create(team_policy(rule("kept", excludeHosts=["a"]), name="other"), space)
+    both = {"namespaceSelector": {"matchLabels": {"live": "yes", "new": "yes"}}}
+    policy = write("new.yaml", {"rules": [rule("both", both, excludeNodes=["b-*"])]})
+    objects = [pod(), namespace(space, new="yes"), team_policy(rule("new", excludeHosts=["a"])), node("c-1")]
+    found = json.loads(files(cluster, "explain", space, *objects, flags=("-p", policy, "-o", "json")).stdout)
+    (item,) = found["items"]
+    applied = [entry["name"] for entry in item["rules"] if entry["outcome"] == "applied"]
+    assert applied == ["other/kept", "team/new", "both"]
+    assert [entry["name"] for entry in item["nodes"] if entry["fits"]] == ["c-1"]
+
+
+def test_files_name_what_the_user_may_not_read(cluster, api, policy):
+    def developer(command, *flags, status=0):
+        return files(cluster, command, "default", pod(), flags=flags, user="developer", status=status)
+
+    assert "pass one with -p" in developer("explain", status=2).stderr
+    unread = (
+        "which pods the webhook's registration covers, the nodes, the namespace's labels, team policies, "
+        "LimitRanges, service links"
+    )
+    assert f"Not judged: {unread}." in developer("explain", "-p", policy).stdout
+    assert f"Not judged: pod/web: {unread}" in developer("mutate", "-p", policy).stderr
+    by_label = rule(match={"namespaceSelector": {"matchLabels": {"a": "b"}}}, excludeHosts=["a"])
+    refused = developer("mutate", "-p", write("new.yaml", {"rules": [by_label]}), status=2)
+    assert "a rule needs the labels of the namespace default" in refused.stderr
+    assert refused.stdout == ""
+
+
+def test_a_gated_pod_names_its_init_and_the_state_on_each_node(cluster, api, nodes):
+    space = scheduled(api, gated_pod("web", "disks"))
+    inits = {"disks": {"daemonSet": {"namespace": space, "name": "disks"}}}
+    flags = ("-p", write("new.yaml", {"nodeInit": inits}), "-o", "json")
+
+    def reasons():
+        (item,) = json.loads(live(cluster, space, *flags, status=1).stdout)["items"]
+        return {entry["name"]: entry["reasons"][0] for entry in item["nodes"]}
+
+    assert f"which cannot run: the DaemonSet {space}/disks does not exist" in reasons()["b-1"]
+    api.create(init_daemon_set("disks", affinity=affinity(term(expression("pool", "Exists")))), space)
+
+    def init_pods():
+        bound = [found for found in api.list("pods", space) if found["spec"].get("nodeName")]
+        return len(bound) == 2 and {found["spec"]["nodeName"]: found["metadata"]["name"] for found in bound}
+
+    failing = eventually(init_pods)["b-1"]
+    api.patch("pods", f"{failing}/status", {"status": crash_status(3)}, space)
+    found = reasons()
+    assert found["b-1"] == (
+        f'waits for the init "disks", which fails (exit status 3): see the pod {space}/{failing} '
+        "(the pod's nodeAffinity)"
+    )
+    assert "which is not Ready yet" in found["a-1"]
+    assert "does not select the node" in found["cordoned"]
+    api.delete("daemonsets", "disks", space)
 
 
 def test_no_pod_a_wrong_context_and_no_cluster_each_get_one_line(cluster):

@@ -78,4 +78,6 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([USHER, "mutate", "-"], env=clean_environment(), **pipes) as process:
         process.stdout.close()
-        assert process.communicate(b"kind: Service")[1] == b""
+        assert process.communicate(b"kind: Service")[1].splitlines() == [
+            b"Note: using the embedded policy; pass yours with -p, or use the installed one with --cluster"
+        ]

@@ -71,8 +71,46 @@ def test_namespaces_and_team_policies_count_wherever_they_stand():
 
 
 def test_a_custom_resource_that_shares_a_kinds_name_passes_through():
-    other = workload("Job", labels=ZUN_LABEL) | {"apiVersion": "batch.volcano.sh/v1alpha1"}
+    other = {"apiVersion": "example.com/v1", "kind": "Job", "spec": {"template": "nightly"}}
     assert mutated(write("in.yaml", other)) == [other]
+
+
+def test_it_says_when_the_policy_is_the_embedded_one():
+    for command in ("mutate", "explain"):
+        assert "using the embedded policy" in usher(command, write("in.yaml", pod())).stderr
+        assert usher(command, "-p", policy_file(), "in.yaml").stderr == ""
+
+
+def test_it_says_that_the_chart_leaves_out_kube_system():
+    assert (
+        "leaves out the pods of kube-system"
+        in usher("mutate", write("in.yaml", pod()), "-n", "kube-system").stderr
+    )
+
+
+@pytest.mark.parametrize("field", ["default", "max"])
+def test_a_limit_range_counts_but_is_not_printed_into_the_pod(field):
+    limits = [{"type": "Container", field: {"cpu": "1"}}]
+    limit_range = {"kind": "LimitRange", "metadata": {"name": "a"}, "spec": {"limits": limits}}
+    result = usher("mutate", write("in.yaml", pod("routed", ZUN_LABEL), pod(), limit_range), status=1)
+    assert "Denied: pod/routed" in result.stderr
+    assert "[limits]" in result.stderr
+    assert list(yaml.safe_load_all(result.stdout)) == [pod(), limit_range]
+
+
+@pytest.mark.parametrize(
+    ("kind", "label"),
+    [
+        ("StatefulSet", "apps.kubernetes.io/pod-index"),
+        ("DaemonSet", "controller-revision-hash"),
+        ("Job", "batch.kubernetes.io/controller-uid"),
+        ("CronJob", "controller-uid"),
+    ],
+)
+def test_a_rule_sees_the_labels_that_a_controller_adds(kind, label):
+    match = {"podSelector": {"matchExpressions": [expression(label, "Exists")]}}
+    policy = policy_file(rule(match=match, tolerations=[{"key": "added"}]))
+    assert "key: added" in usher("mutate", "-p", policy, write("in.yaml", workload(kind))).stdout
 
 
 AS_JSON = json.dumps(yaml.safe_load(CLEAN))

@@ -8,18 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webhook.cli.cluster import cluster_options, with_cluster
+from webhook.cli.cluster import with_cluster
 from webhook.cli.explain_output import as_json, show_explanation
-from webhook.cli.inputs import (
-    output_option,
-    policy_option,
-    read_policy,
-    read_policy_and_objects,
-    valid_namespace,
-)
+from webhook.cli.inputs import output_option, policy_option, read_policy
+from webhook.cli.manifest_inputs import Inputs, needing_namespace_labels, read_inputs, surroundings_options
 from webhook.cli.terminal import FINDING, UnreadableError, say, show, show_json
 from webhook.reports.explanation import Explanation, explain_manifest
-from webhook.reports.preview import Surroundings
+from webhook.reports.preview import makes_pods, rejections
 from webhook.scheduling.names import is_dns_subdomain
 from webhook.scheduling.text import quoted
 
@@ -34,63 +29,75 @@ _LIVE = re.compile(r"(?:pods?|po)/([^/]*)(?<!\.yaml)(?<!\.yml)(?<!\.json)", re.I
 @click.argument(
     "targets", metavar="FILE...|pod/NAME", nargs=-1, required=True, type=click.Path(allow_dash=True)
 )
-@policy_option("embedded for files, installed for pod/NAME")
-@click.option(
-    "-n",
-    "--namespace",
-    metavar="NAME",
-    callback=valid_namespace,
-    help="Of objects that name none.  [default: default for files, the context's for pod/NAME]",
-)
+@policy_option("the embedded policy, or the installed one with a cluster")
 @output_option("text", "json")
-@cluster_options
+@surroundings_options
 def explain(
     targets: tuple[str, ...],
     policy_file: str | None,
-    namespace: str | None,
     output: str,
+    namespace: str | None,
+    cluster: bool,
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
     """Say why a pod runs where it does: rule by rule, then node by node.
 
-    Files need no cluster; Nodes, Namespaces and PlacementPolicies among them count. pod/NAME reads the
-    pod, the nodes and the policy from the cluster.
+    Files need no cluster; Nodes, Namespaces, LimitRanges and PlacementPolicies among them count. With
+    --cluster, and for pod/NAME, these and the policy come from the cluster.
 
     \b
       usher explain pod/web-7d4b9c-x2x5z -n shop
+      usher explain --cluster deployment.yaml
       usher explain -p policy.yaml deployment.yaml nodes.yaml
-      kubectl get nodes -o yaml | usher explain -p policy.yaml deployment.yaml -
     """
-    names = [found[1] for each in targets if (found := _LIVE.fullmatch(each)) and not Path(each).exists()]
+    names = _pod_names(targets)
     problems: list[str] = []
-    if len(names) == len(targets):
-        explanations = _of_cluster(names, policy_file, namespace, kubeconfig, context)
-    elif names:
-        raise click.UsageError("give files or pod/NAME, not both")
-    elif kubeconfig or context:
-        raise click.UsageError("--kubeconfig and --context are for pod/NAME; files are explained offline")
-    elif wrong := [
-        each for each in targets if each != "-" and not (Path(each).suffix or os.path.lexists(each))
-    ]:
-        raise UnreadableError(f"there is no file {quoted(wrong[0])}; for a pod in a cluster, write pod/NAME")
-    else:
-        policy, manifests = read_policy_and_objects(policy_file, targets)
-        surroundings = Surroundings(policy, manifests, namespace or "default")
-        for problem in (problems := surroundings.problems):
-            say(problem, "red")
-        explanations = [*filter(None, (explain_manifest(surroundings, each.object) for each in manifests))]
-        if not explanations:
-            raise UnreadableError("nothing to explain: the files hold no pod and no workload")
+    with needing_namespace_labels():
+        if names:
+            explanations = _of_cluster(names, policy_file, namespace, kubeconfig, context)
+        else:
+            inputs = read_inputs(targets, policy_file, namespace, cluster, kubeconfig, context)
+            explanations, problems = _of_files(inputs)
     if output == "json":
-        show_json({"items": [as_json(each) for each in explanations]})
+        show_json({"items": [as_json(explanation) for explanation in explanations]})
     else:
-        for position, each in enumerate(explanations):
+        for position, explanation in enumerate(explanations):
             if position:
                 show()
-            show_explanation(each)
-    if problems or any(each.is_finding for each in explanations):
+            show_explanation(explanation)
+    if problems or any(explanation.is_finding for explanation in explanations):
         sys.exit(FINDING)
+
+
+def _pod_names(targets: tuple[str, ...]) -> list[str]:
+    """Returns the names of the pods in a cluster; none if the targets are files."""
+    names = []
+    for target in targets:
+        if (found := _LIVE.fullmatch(target)) and not Path(target).exists():
+            names.append(found[1])
+        elif target != "-" and not Path(target).suffix and not os.path.lexists(target):
+            raise UnreadableError(
+                f"there is no file {quoted(target)}; for a pod in a cluster, write pod/NAME"
+            )
+    if 0 < len(names) < len(targets):
+        raise click.UsageError("give files or pod/NAME, not both")
+    return names
+
+
+def _of_files(inputs: Inputs) -> tuple[list[Explanation], list[str]]:
+    """Returns the explanations, and the problems that were shown on stderr."""
+    manifests, surroundings = inputs
+    subjects = [manifest for manifest in manifests if makes_pods(manifest.object)]
+    if not subjects:
+        raise UnreadableError("nothing to explain: the files hold no pod and no workload with a pod template")
+    rejected = [line for manifest in subjects for line in rejections(manifest)]
+    for line in rejected:
+        say(line, "red")
+    explanations = [
+        found for manifest in subjects for found in explain_manifest(surroundings, manifest.object)
+    ]
+    return explanations, [*surroundings.problems, *rejected]
 
 
 def _of_cluster(

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from webhook.cli.terminal import show, styled
 from webhook.placement.decision import Step
-from webhook.reports.explanation import Explanation, Nodes
+from webhook.reports.explanation import TEMPLATE_STEP, Explanation
+from webhook.reports.node_groups import NodeGroup
 from webhook.scheduling.names import Json
 from webhook.scheduling.text import counted, printable
 
@@ -29,7 +30,7 @@ class _Row(NamedTuple):
 
 
 def show_explanation(it: Explanation) -> None:
-    colour = "red" if it.is_finding else "green"
+    colour = "red" if it.is_finding else "yellow" if it.unknown else "green"
     show(styled(f"{it.title} in {it.namespace} ", bold=True), styled(_answer(it), colour, bold=True))
     if it.drift:
         would = ", ".join(it.drift)
@@ -55,12 +56,12 @@ def show_explanation(it: Explanation) -> None:
         _paragraph("This rule in the policy does:", "yellow")
         for line in it.meant_rule:
             show(styled(f"  {line}"))
-    if it.nodes:
+    if not_judged := [*it.unknown, *(it.unjudged if it.nodes else ())]:
         show()
-        _paragraph(f"Not judged: {', '.join(it.unjudged)}.")
-    elif not it.is_live and not it.decision.denial:
+        _paragraph(f"Not judged: {', '.join(not_judged)}.", "yellow" if it.unknown else None)
+    if not (it.nodes or it.has_cluster or it.decision.denial):
         show()
-        _paragraph("To see which nodes fit, add a file of them: kubectl get nodes -o yaml > nodes.yaml")
+        _paragraph("To see which nodes fit, add --cluster or a file of nodes.")
 
 
 def _answer(it: Explanation) -> str:
@@ -77,9 +78,8 @@ def _answer(it: Explanation) -> str:
         return "has no node yet" + (f", and {fits}" if total else "")
     if decision.denial:
         by = next((step for step in decision.steps if step.outcome == "denied"), None)
-        return ("is denied" if it.kind == "Pod" else "has its pods denied") + (
-            f" by {_who(by)}" if by else ""
-        )
+        denied = "is denied" if it.is_refused else "has its pods denied"
+        return f"{denied} by {_who(by)}" if by else denied
     if total:
         return fits
     if decision.route and not decision.route.is_overflow:
@@ -89,6 +89,8 @@ def _answer(it: Explanation) -> str:
 
 
 def _who(step: Step) -> str:
+    if step.rule == TEMPLATE_STEP:
+        return "the check of DaemonSets"
     return f"the guard of {step.rule}" if step.is_guard else f"rule {step.rule}"
 
 
@@ -135,7 +137,7 @@ def _node_rows(it: Explanation) -> list[_Row]:
     return rows
 
 
-def _of_nodes(group: Nodes) -> list[str]:
+def _of_nodes(group: NodeGroup) -> list[str]:
     return [*map(str, group.reasons), *([f"preferred, weight {group.weight}"] if group.weight else [])]
 
 
@@ -180,6 +182,7 @@ def as_json(it: Explanation) -> Json:
         "kind": it.kind,
         "namespace": it.namespace,
         "name": it.name,
+        "template": it.template,
         "summary": _answer(it),
         "node": it.node,
         "drift": list(it.drift),
@@ -201,6 +204,6 @@ def as_json(it: Explanation) -> Json:
             for reasons in [[str(each) for each in group.reasons]]
             for name in group.names
         ],
-        "notJudged": it.unjudged,
+        "notJudged": [*it.unknown, *it.unjudged],
         "suggestedRule": "\n".join(it.meant_rule) or None,
     }

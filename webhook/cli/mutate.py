@@ -5,10 +5,11 @@ import sys
 
 import click
 
-from webhook.cli.inputs import namespace_option, output_option, policy_option, read_policy_and_objects
+from webhook.cli.inputs import output_option, policy_option
+from webhook.cli.manifest_inputs import needing_namespace_labels, read_inputs, surroundings_options
 from webhook.cli.terminal import FINDING, say, show, show_json, styled
-from webhook.reports.manifests import to_yaml
-from webhook.reports.preview import Preview, Surroundings
+from webhook.reports.kubectl_yaml import to_yaml
+from webhook.reports.preview import Preview, patched, previews_of, rejections, title_of
 from webhook.scheduling.names import Json
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -16,55 +17,68 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True))
-@policy_option("the embedded policy")
-@namespace_option
+@policy_option("the embedded policy, or the installed one with --cluster")
 @output_option("yaml", "json", "patch", "diff")
-def mutate(files: tuple[str, ...], policy_file: str | None, namespace: str, output: str) -> None:
+@surroundings_options
+def mutate(
+    files: tuple[str, ...],
+    policy_file: str | None,
+    output: str,
+    namespace: str | None,
+    cluster: bool,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
     """Print manifests as admission would leave them.
 
-    A workload is printed whole, with its template as its pods would be admitted. Other kinds pass
-    through; Namespaces and PlacementPolicies among them count. A denied pod is left out.
+    A workload is printed whole, with its template as its pods would be admitted. Other kinds pass through;
+    Namespaces, Nodes, LimitRanges and PlacementPolicies among them count. A denied object is left out.
 
     \b
       usher mutate -p policy.yaml -o diff deployment.yaml
+      usher mutate --cluster -o diff deployment.yaml
       helm template shop ./chart | usher mutate -p policy.yaml -n shop -
     """
-    policy, manifests = read_policy_and_objects(policy_file, files)
-    surroundings = Surroundings(policy, manifests, namespace)
-    for problem in surroundings.problems:
-        say(problem, "red")
-    previews = [(each.object, surroundings.preview(each.object)) for each in manifests]
+    manifests, surroundings = read_inputs(files, policy_file, namespace, cluster, kubeconfig, context)
+    with needing_namespace_labels():
+        judged = [(manifest, previews_of(surroundings, manifest.object)) for manifest in manifests]
+    has_finding = bool(surroundings.problems)
     results: list[Json] = []
-    for obj, preview in previews:
-        if preview:
+    for manifest, previews in judged:
+        for line in rejections(manifest):
+            say(line, "red")
+        for preview in previews:
             _report(preview)
-        if preview and preview.kind == "Pod" and preview.decision.denial:
+        if manifest.unquoted or any(preview.decision.denial for preview in previews):
+            has_finding = True
+        if any(preview.is_refused for preview in previews):
             continue
-        results.append(preview.admitted if preview else obj)
-        if preview and output == "patch":
-            show_json(preview.decision.patch, indent=False)
-        elif preview and output == "diff":
-            _show_diff(obj, preview)
+        patch = [operation for preview in previews for operation in preview.decision.patch]
+        results.append(patched(manifest.written, patch))
+        if previews and output == "patch":
+            show_json(patch, indent=False)
+        elif previews and output == "diff":
+            _show_diff(title_of(previews[0].kind, previews[0].name), manifest.written, results[-1])
     if output == "yaml":
         click.echo("---\n".join(map(to_yaml, results)), nl=False)
     elif output == "json":
         is_single = len(results) == len(manifests) == 1
         show_json(results[0] if is_single else {"apiVersion": "v1", "kind": "List", "items": results})
-    if surroundings.problems or any(preview and preview.decision.denial for _, preview in previews):
+    if has_finding:
         sys.exit(FINDING)
 
 
 def _report(preview: Preview) -> None:
     for warning in preview.decision.warnings:
         say(f"Warning: {preview.title}: {warning.text}", "yellow")
+    if preview.not_judged:
+        say(f"Not judged: {preview.title}: {', '.join(preview.not_judged)}", "yellow")
     if denial := preview.decision.denial:
-        whose = "" if preview.kind == "Pod" else "its pods will be denied: "
+        whose = "" if preview.is_refused else "its pods will be denied: "
         say(f"Denied: {preview.title}: {whose}{denial}", "red")
 
 
-def _show_diff(obj: Json, preview: Preview) -> None:
-    before, after = to_yaml(obj).splitlines(), to_yaml(preview.admitted).splitlines()
-    for line in difflib.unified_diff(
-        before, after, preview.title, f"{preview.title} (admitted)", lineterm=""
-    ):
+def _show_diff(title: str, before: Json, after: Json) -> None:
+    old_lines, new_lines = to_yaml(before).splitlines(), to_yaml(after).splitlines()
+    for line in difflib.unified_diff(old_lines, new_lines, title, f"{title} (admitted)", lineterm=""):
         show(styled(line, _COLOURS.get(line[0])))

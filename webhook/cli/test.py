@@ -111,13 +111,15 @@ def _show(suites: list[_Suite]) -> None:
         show(styled(suite.file, bold=True))
         for line in suite.errors:
             show("  ", styled("ERROR", "red"), " ", styled(line))
-        for name, number, failures in suite.results:
+        for name, number, failures, not_judged in suite.results:
             if failures:
                 show("  ", styled("FAIL", "red"), "  ", styled(f"{name} (line {number})"))
             else:
                 show("  ", styled("ok", "green"), "    ", styled(name))
             for line in failures:
                 show(" " * 10, styled(line))
+            if not_judged:
+                show(" " * 10, styled(f"not judged: {', '.join(not_judged)}", "yellow"))
     passed, failed, broken = _counts(suites)
     summary = f"{passed} passed, {failed} failed" + (f", {counted(broken, 'file')} not run" if broken else "")
     show(styled(summary, "red" if failed or broken else "green", bold=True))
@@ -125,10 +127,17 @@ def _show(suites: list[_Suite]) -> None:
 
 def _as_json(suites: list[_Suite]) -> Json:
     files = [
-        {"file": suite.file, "errors": suite.errors, "cases": [each._asdict() for each in suite.results]}
+        {"file": suite.file, "errors": suite.errors, "cases": [*map(_case_as_json, suite.results)]}
         for suite in suites
     ]
     return dict(zip(("passed", "failed", "notRun"), _counts(suites), strict=True)) | {"files": files}
+
+
+def _case_as_json(result: Result) -> Json:
+    name, line, failures, not_judged = result
+    return {"name": name, "line": line, "failures": failures} | (
+        {"notJudged": not_judged} if not_judged else {}
+    )
 
 
 def _as_junit(suites: list[_Suite]) -> str:
@@ -141,12 +150,14 @@ def _as_junit(suites: list[_Suite]) -> str:
     root = ElementTree.Element("testsuites", totals(suites), name="usher")
     for suite in suites:
         parent = ElementTree.SubElement(root, "testsuite", totals([suite]), name=suite.file)
-        for name, _, lines in suite.results or [Result(suite.file, None, suite.errors)]:
+        for name, _, lines, not_judged in suite.results or [Result(suite.file, None, suite.errors)]:
             case = ElementTree.SubElement(
                 parent, "testcase", name=name, classname=suite.file, file=suite.file
             )
             if lines:
                 tag = "error" if suite.errors else "failure"
                 ElementTree.SubElement(case, tag, message=lines[0]).text = "\n".join(lines)
+            if not_judged:
+                ElementTree.SubElement(case, "system-err").text = f"not judged: {', '.join(not_judged)}"
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode()  # type: ignore[no-any-return]

@@ -6,6 +6,7 @@ PyYAML parses. Its own composer would recurse without limit, let a repeated key 
 
 import codecs
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ MAX_EXPANDED = 16 * MIB
 MAX_DEPTH = 100
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _CORE_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|binary|timestamp)")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -72,12 +73,14 @@ def decode(data: bytes, source: str, errors: str = "strict") -> str:
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
 
-def parse(text: str, source: str, first_line: int = 1) -> list[Document]:
+def parse(
+    text: str, source: str, first_line: int = 1, builder_type: "type[Builder] | None" = None
+) -> list[Document]:
     """The documents that are not empty. An alias gives the very object of its anchor."""
     if found := _UNPRINTABLE.search(text):
         line = first_line + text.count("\n", 0, found.start())
         raise InvalidError(source, [Mistake(line, "", f"holds the control character {quoted(found[0])}")])
-    builder = _Builder(source, max(MAX_EXPANDED, 2 * len(text)))
+    builder = (builder_type or Builder)(source, max(MAX_EXPANDED, 2 * len(text)))
     try:
         for event in yaml.parse(text, _LOADER):
             builder.take(event, first_line + (event.start_mark.line if event.start_mark else 0))
@@ -115,7 +118,9 @@ class _Open:
     merged: list[Map] = field(default_factory=list)
 
 
-class _Builder:
+class Builder:
+    """Makes documents from the events of a parser, in the way that policies and test files are read."""
+
     def __init__(self, source: str, size_limit: int) -> None:
         self.documents: list[Document] = []
         self._source, self._size_limit = source, size_limit
@@ -125,10 +130,8 @@ class _Builder:
         self._size = 0
 
     def take(self, event: yaml.Event, line: int) -> None:
-        if (tag := getattr(event, "tag", None)) and not _CORE_TAG.fullmatch(tag):
-            raise self._refusal(
-                line, f"the tag {quoted(tag)} means nothing here; quote text that begins with !"
-            )
+        if tag := getattr(event, "tag", None):
+            self._check_tag(tag, line)
         if isinstance(event, yaml.ScalarEvent):
             self._scalar(event, line)
         elif isinstance(event, yaml.CollectionStartEvent):
@@ -138,12 +141,22 @@ class _Builder:
         elif isinstance(event, yaml.AliasEvent):
             self._alias(event.anchor or "", line)
 
-    def _scalar(self, event: yaml.ScalarEvent, line: int) -> None:
-        value: str | None = event.value
+    def _check_tag(self, tag: str, line: int) -> None:
+        if not _CORE_TAG.fullmatch(tag):
+            raise self._refusal(
+                line, f"the tag {quoted(tag)} means nothing here; quote text that begins with !"
+            )
+
+    def _scalar_value(self, event: yaml.ScalarEvent, line: int) -> str | None:
+        text: str = event.value
         if event.style == "|":
-            value = Block(value)
-        elif not event.style and not (event.tag or "").endswith(("str", "!")):
-            value = None if value in _NULLS and not self._awaits_key() else Plain(value)
+            return Block(text)
+        if event.style or (event.tag or "").endswith(("str", "!")):
+            return text
+        return None if text in NULLS and not self._awaits_key() else Plain(text)
+
+    def _scalar(self, event: yaml.ScalarEvent, line: int) -> None:
+        value = self._scalar_value(event, line)
         size = len(event.value) + 2
         self._size += size
         if event.anchor:
@@ -196,25 +209,32 @@ class _Builder:
             parent.value.append(value)
             parent.value.lines.append(line)
         elif parent.key is None:
-            if not isinstance(value, str):
-                raise self._refusal(line, "a key must be text; quote a value that begins with { or [")
-            parent.key, parent.key_line = value, line
+            parent.key, parent.key_line = self._key(value, line), line
         else:
             self._set(parent, parent.value, parent.key, value)
             parent.key = None
 
     def _set(self, parent: _Open, target: Map, key: str, value: object) -> None:
         if key == "<<" and isinstance(key, Plain):
-            others = value if isinstance(value, Seq) else [value]
-            parent.merged += [each for each in others if isinstance(each, Map)]
+            others: list[Any] = value if isinstance(value, Seq) else [value]
             if not all(isinstance(each, Map) for each in others):
                 raise self._refusal(parent.key_line, "only maps can be merged")
+            self._merge(target, parent.merged, others)
             return
         if key in target:
             message = f"the key is repeated; it was set on line {target.lines[key]}"
             self._repeated.append(Mistake(parent.key_line, self._path(), message))
         key = str(key)
         target[key], target.lines[key] = value, parent.key_line
+
+    def _key(self, value: object, line: int) -> str:
+        if not isinstance(value, str):
+            raise self._refusal(line, "a key must be text; quote a value that begins with { or [")
+        return value
+
+    def _merge(self, target: Map, merged: list[Map], others: Sequence[Map]) -> None:
+        """Adds to `merged`, which fills in the keys that `target` lacks at its end. The first map wins."""
+        merged += others
 
     def _awaits_key(self) -> bool:
         return bool(self._stack) and isinstance(self._stack[-1].value, Map) and self._stack[-1].key is None

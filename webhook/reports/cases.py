@@ -8,13 +8,14 @@ from webhook.policy.documents import Document, decode, parse
 from webhook.policy.mistakes import InvalidError, Mistake
 from webhook.policy.validation import locate, validate
 from webhook.reports.case_models import Case, Expectation, PolicyTest
+from webhook.reports.custom_workloads import why_not_judged
 from webhook.reports.explanation import Explanation, explain_manifest
-from webhook.reports.manifests import Manifest, manifests_in
-from webhook.reports.preview import Surroundings
+from webhook.reports.manifests import Manifest, inline_manifests
+from webhook.reports.preview import makes_pods, name_of, rejections, title_of
+from webhook.reports.surroundings import Surroundings
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.text import printable, quoted, suggestion
-from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind
 
 _Location = tuple[str | int, ...]
 
@@ -23,6 +24,7 @@ class Result(NamedTuple):
     name: str
     line: int | None
     failures: list[str]  # printable lines; none if it passed
+    not_judged: Sequence[str] = ()
 
 
 class CaseFile:
@@ -47,11 +49,12 @@ class CaseFile:
             own = self._context(case.context, ("cases", index, "context"), read)
             given = self._objects(case.object, ("cases", index, "object"), read)
             surroundings = Surroundings(policy, [*shared, *own, *given], self.model.namespace)
-            found = explain_manifest(surroundings, self._subject(case, index, given))
-            assert found is not None
-            failures = [*surroundings.problems, *_differences(case.expect, found, surroundings)]
+            subject = self._subject(index, given)
+            failures, not_judged = _judge(case, subject, surroundings)
             line = locate(self._document, ("cases", index))[0]
-            results.append(Result(printable(case.name), line, [printable(each) for each in failures]))
+            results.append(
+                Result(printable(case.name), line, [*map(printable, failures)], [*map(printable, not_judged)])
+            )
         return results
 
     def _context(
@@ -68,20 +71,35 @@ class CaseFile:
     ) -> list[Manifest]:
         if isinstance(source, str):
             return read(source)
-        return list(manifests_in(source, self._source, locate(self._document, where)[0]))
+        return inline_manifests(source, self._source, locate(self._document, where)[0])
 
-    def _subject(self, case: Case, index: int, given: list[Manifest]) -> Json:
-        found = [each.object for each in given if builtin_kind(each.object) in ("Pod", *TEMPLATE_PATHS)]
-        if len(found) != 1:
-            raise self._invalid(
-                ("cases", index, "object"), f"must hold one pod or workload, not {len(found)}"
-            )
-        if case.namespace is None:
+    def _subject(self, index: int, given: list[Manifest]) -> Manifest:
+        found = [manifest for manifest in given if makes_pods(manifest.object)]
+        if len(found) == 1:
             return found[0]
-        return found[0] | {"metadata": (found[0].get("metadata") or EMPTY) | {"namespace": case.namespace}}
+        message = f"must hold one pod or workload, not {len(found)}"
+        for manifest in given:
+            obj = manifest.object
+            for why in why_not_judged(obj):
+                message += f"; {title_of(obj['kind'], name_of(obj))} cannot be judged: {why}"
+        raise self._invalid(("cases", index, "object"), message)
 
     def _invalid(self, where: _Location, message: str) -> InvalidError:
         return InvalidError(self._source, [Mistake(*locate(self._document, where), message)])
+
+
+def _judge(case: Case, subject: Manifest, surroundings: Surroundings) -> tuple[list[str], list[str]]:
+    """Returns the failures of a case, and what was not judged. Each pod template is judged."""
+    obj = subject.object
+    if case.namespace is not None:
+        obj = obj | {"metadata": (obj.get("metadata") or EMPTY) | {"namespace": case.namespace}}
+    failures = [*surroundings.problems, *rejections(subject)]
+    not_judged = why_not_judged(obj)
+    for found in explain_manifest(surroundings, obj):
+        prefix = f"{found.template}: " if found.template else ""
+        failures += [prefix + line for line in _differences(case.expect, found, surroundings)]
+        not_judged += found.unknown
+    return failures, list(dict.fromkeys(not_judged))
 
 
 def _differences(expect: Expectation, found: Explanation, surroundings: Surroundings) -> Iterator[str]:

@@ -1,23 +1,25 @@
 """Why a pod may run where it may: rule by rule, then node by node."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.decision import Decision, Namespace, Step
 from webhook.placement.draft import Subject, changes
 from webhook.placement.engine import place_pod
 from webhook.policy.compiled import NAMESPACE_VARIABLE, Policy
+from webhook.policy.load import with_mode
 from webhook.reports import drift
 from webhook.reports.anti_affinity import meant_rule
-from webhook.reports.preview import Surroundings, patched
-from webhook.scheduling.fit import Obstacle, Placeable
-from webhook.scheduling.names import HOSTNAME, Json
-from webhook.scheduling.nodes import Node
+from webhook.reports.node_groups import NodeGroup, grouped
+from webhook.reports.preview import Preview, previews_of, title_of, unknown_nodes
+from webhook.reports.surroundings import Surroundings
+from webhook.scheduling.fit import Placeable
+from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.requirements import Requirement
-from webhook.scheduling.text import quoted
-from webhook.scheduling.workloads import future_pod
+from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind
+
+TEMPLATE_STEP = "(template)"  # stands for a rule's name where a DaemonSet itself is changed or denied
 
 _PLACING_FIELDS = ("affinity", "nodeSelector", "tolerations")
 _LOST_NODE = [
@@ -27,31 +29,19 @@ _LOST_NODE = [
 _DAEMONS_TOLERATE = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 
 
-class Reason(NamedTuple):
-    text: str
-    origin: str  # who asks for it; empty for a taint
-
-    def __str__(self) -> str:
-        return f"{self.text} ({self.origin})" if self.origin else self.text
-
-
-class Nodes(NamedTuple):
-    """Nodes that fit alike, or that the same things keep the pod off."""
-
-    names: list[str]
-    reasons: list[Reason]  # none if they fit
-    weight: int  # of the preferred terms that they meet
-
-
 class Explanation(NamedTuple):
     kind: str
     namespace: str
     name: str
     decision: Decision
     present: dict[str, Sequence[str]]  # by rule: what it asks for, where the pod has all of it already
-    nodes: list[Nodes]  # those that fit come first
-    unjudged: list[str]
+    nodes: list[NodeGroup]  # those that fit come first
+    unjudged: list[str]  # what else the scheduler will weigh
+    unknown: Sequence[str]  # what admission would know, but the command does not
     meant_rule: list[str]
+    has_cluster: bool = False
+    is_refused: bool = False  # whether the object itself is denied, and not only its pods
+    template: str | None = None  # which one, where the object has several
     is_live: bool = False
     node: str | None = None  # that a live pod is bound to
     scheduler_says: str | None = None
@@ -59,7 +49,7 @@ class Explanation(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{self.kind.lower()}/{self.name}"
+        return title_of(self.kind, self.name, self.template)
 
     @property
     def fitting(self) -> list[str]:
@@ -71,67 +61,84 @@ class Explanation(NamedTuple):
         return bool(self.decision.denial) or bool(self.drift) or is_stranded
 
 
-def explain_manifest(surroundings: Surroundings, obj: Json) -> Explanation | None:
-    """None for a kind that makes no pods."""
-    preview = surroundings.preview(obj, explain=True)
-    if preview is None:
-        return None
-    policy, kind, decision = surroundings.policy, preview.kind, preview.decision
-    namespace = surroundings.labelled(preview.namespace)
-    pod, admitted = (each if kind == "Pod" else future_pod(kind, each) for each in (obj, preview.admitted))
-    tolerations = _LOST_NODE  # The API server adds these.
-    if kind == "DaemonSet":
-        # Its controller chooses nodes from the stored template, before any rule has seen a pod.
-        admitted = future_pod(kind, patched(obj, place_daemon_set(policy, obj, namespace.name).patch))
-        tolerations = _LOST_NODE + _tolerations_of_daemons(pod["spec"])
-        if told := _template_changes(pod, admitted, namespace.name):
-            why = "a DaemonSet chooses its nodes from its template, so that is patched"
-            decision.steps.insert(0, Step("(template)", "applied", why, told))
-    spec = admitted["spec"] | {"tolerations": [*(admitted["spec"].get("tolerations") or ()), *tolerations]}
-    nodes = () if decision.denial else surroundings.nodes.values()
+def explain_manifest(surroundings: Surroundings, obj: Json) -> list[Explanation]:
+    """Returns one explanation for each preview of an object."""
+    return [
+        _explain_preview(surroundings, obj, found) for found in previews_of(surroundings, obj, explain=True)
+    ]
+
+
+def _explain_preview(surroundings: Surroundings, obj: Json, preview: Preview) -> Explanation:
+    decision, namespace, pod = preview.decision, preview.namespace, preview.pod
+    spec = preview.placed["spec"]
+    tolerations = [*(spec.get("tolerations") or ()), *_LOST_NODE]  # The API server adds these.
+    if builtin_kind(obj) == "DaemonSet":
+        tolerations += _tolerations_of_daemons(spec)
+        decision.steps[:0] = _template_steps(preview)
+    unjudged = _unjudged(spec)
+    if builtin_kind(obj) not in ("Pod", *TEMPLATE_PATHS):
+        unjudged.append("what its controller adds to the pods")
+    groups = []
+    if not decision.denial:
+        origins = _origins(surroundings.policy, decision, namespace.name, pod)
+        groups = grouped(Placeable(spec | {"tolerations": tolerations}), surroundings, origins)
     return Explanation(
-        kind,
-        namespace.name,
-        preview.name,
-        decision,
-        _present(policy, pod, namespace, decision),
-        _grouped(Placeable(spec), nodes, _origins(policy, decision, namespace.name, pod)),
-        _unjudged(spec),
-        meant_rule(pod, namespace.name),
+        kind=preview.kind,
+        namespace=namespace.name,
+        name=preview.name,
+        decision=decision,
+        present=_present(surroundings, pod, namespace, decision),
+        nodes=groups,
+        unjudged=unjudged,
+        unknown=preview.not_judged,
+        meant_rule=meant_rule(pod, namespace.name),
+        has_cluster=surroundings.is_live,
+        is_refused=preview.is_refused,
+        template=preview.template,
     )
 
 
 def explain_live(
-    policy: Policy, pod: Json, namespace: Namespace, nodes: Iterable[Node], template: Json | None
+    surroundings: Surroundings, pod: Json, template: Json | None, is_covered: bool
 ) -> Explanation:
-    """The rules say what they would do with the pod today. The nodes are judged for the pod as it is."""
+    """Returns what the rules would do with a stored pod today, and which nodes fit it as it is."""
+    policy = surroundings.policy if is_covered else with_mode(surroundings.policy, "Disabled")
+    namespace, nodes = surroundings.namespace(pod["metadata"]["namespace"]), surroundings.nodes
     submitted = drift.as_submitted(policy, pod, namespace, template)
-    decision = place_pod(policy, submitted, namespace, explain=True)
-    drifted = (
-        None
-        if policy.mode != "Enforce" or drift.is_as_admitted(policy, pod, namespace)
-        else drift.drift_of(policy, pod, namespace, template)
-    )
+    decision = place_pod(policy, submitted, namespace, explain=True, nodes=nodes)
+    differences: Sequence[str] = ()
+    if policy.mode == "Enforce" and not drift.is_as_admitted(policy, pod, namespace):
+        drifted = drift.drift_of(policy, pod, namespace, template)
+        if drifted:
+            differences = ["be denied"] if drifted.denial else drifted.changes
     placeable = Placeable(pod["spec"] | {"nodeName": submitted["spec"].get("nodeName")})
     # The guard's work leaves no annotation, so it is still in `submitted`.
     own = {"affinity": template.get("affinity") if template else drift.submitted_field(pod, "affinity")}
     origins = _origins(policy, decision, namespace.name, submitted | {"spec": submitted["spec"] | own})
-    conditions = (pod.get("status") or EMPTY).get("conditions") or ()
-    waiting = (each for each in conditions if (each["type"], each["status"]) == ("PodScheduled", "False"))
     return Explanation(
-        "Pod",
-        namespace.name,
-        pod["metadata"]["name"],
-        decision,
-        _present(policy, submitted, namespace, decision),
-        _grouped(placeable, nodes, origins),
-        _unjudged(pod["spec"]),
-        meant_rule(pod, namespace.name),
-        True,
-        pod["spec"].get("nodeName"),
-        next(waiting, EMPTY).get("message"),
-        (["be denied"] if drifted.denial else drifted.changes) if drifted else (),
+        kind="Pod",
+        namespace=namespace.name,
+        name=pod["metadata"]["name"],
+        decision=decision,
+        present=_present(surroundings, submitted, namespace, decision),
+        nodes=grouped(placeable, surroundings, origins),
+        unjudged=_unjudged(pod["spec"]),
+        unknown=[*surroundings.not_judged(namespace.name), *unknown_nodes(decision)],
+        meant_rule=meant_rule(pod, namespace.name),
+        has_cluster=True,
+        is_live=True,
+        node=pod["spec"].get("nodeName"),
+        scheduler_says=_scheduler_message(pod),
+        drift=differences,
     )
+
+
+def _scheduler_message(pod: Json) -> str | None:
+    for condition in (pod.get("status") or EMPTY).get("conditions") or ():
+        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
+            message: str | None = condition.get("message")
+            return message
+    return None
 
 
 def _tolerations_of_daemons(spec: Json) -> list[Json]:
@@ -141,69 +148,52 @@ def _tolerations_of_daemons(spec: Json) -> list[Json]:
     ]
 
 
-def _template_changes(pod: Json, stored: Json, namespace: str) -> list[str]:
-    if pod == stored:
+def _template_steps(preview: Preview) -> list[Step]:
+    """Returns the step for what admission does with a DaemonSet itself, if it does anything."""
+    if preview.is_refused:
+        return [Step(TEMPLATE_STEP, "denied", preview.decision.denial or "")]
+    if preview.pod == preview.placed:
         return []
-    before, after = (Subject(each, namespace).begin() for each in (pod, stored))
-    is_same = pod["spec"].get("affinity") == stored["spec"].get("affinity")
-    return changes(before, after._replace(terms=before.terms) if is_same else after)
+    before, after = (Subject(pod, preview.namespace.name).begin() for pod in (preview.pod, preview.placed))
+    if preview.pod["spec"].get("affinity") == preview.placed["spec"].get("affinity"):
+        after = after._replace(terms=before.terms)  # `changes` compares terms by identity.
+    why = "a DaemonSet chooses its nodes from its template, so that is patched"
+    return [Step(TEMPLATE_STEP, "applied", why, changes(before, after))]
 
 
-def _present(policy: Policy, pod: Json, namespace: Namespace, decision: Decision) -> dict[str, Sequence[str]]:
-    """A rule that was obeyed before changes nothing now, so it is shown a pod without its work."""
+def _present(
+    surroundings: Surroundings, pod: Json, namespace: Namespace, decision: Decision
+) -> dict[str, Sequence[str]]:
+    """Returns what each rule asks for that changed nothing, by placing the pod without those fields."""
     idle = {step.rule for step in decision.steps if step.outcome == "applied" and not step.changes}
     if not idle:
         return {}
     bare = pod | {"spec": pod["spec"] | dict.fromkeys(_PLACING_FIELDS)}
-    steps = place_pod(policy, bare, namespace, explain=True).steps
-    return {each.rule: each.changes for each in steps if each.rule in idle and not each.is_guard}
+    steps = place_pod(surroundings.policy, bare, namespace, explain=True, nodes=surroundings.nodes).steps
+    return {step.rule: step.changes for step in steps if step.rule in idle and not step.is_guard}
 
 
 def _origins(policy: Policy, decision: Decision, namespace: str, pod: Json) -> dict[Requirement, str]:
-    """Who asks for each requirement that is not the pod's own idea."""
+    """Returns the rule or the guard behind each requirement that is not the pod's own."""
     origins: dict[Requirement, str] = {}
     is_daemon = Subject(pod, namespace).is_daemon
-    for rule in (rule for rule, outcome in decision.outcomes if outcome == "applied" and not is_daemon):
+    for rule, outcome in decision.outcomes:
+        if outcome != "applied" or is_daemon:
+            continue
         terms = [term for clause in rule.clauses for term in clause.alternatives]
         if rule.route and rule.route is decision.route and not rule.route.is_overflow:
             terms.append(rule.route.node.here)
-        for each in (each for term in terms for each in term.requirements):
-            values = frozenset(namespace if value == NAMESPACE_VARIABLE else value for value in each.values)
-            origins.setdefault(each._replace(values=values), f"rule {rule.name}")
-    own = {each for term in Placeable(pod["spec"]).terms or () for each in term.requirements}
+        for term in terms:
+            for wanted in term.requirements:
+                values = frozenset(
+                    namespace if value == NAMESPACE_VARIABLE else value for value in wanted.values
+                )
+                origins.setdefault(wanted._replace(values=values), f"rule {rule.name}")
+    own = {wanted for term in Placeable(pod["spec"]).terms or () for wanted in term.requirements}
     for node in policy.virtual_nodes.values():
-        for each in node.not_here.requirements.keys() - own:
-            origins.setdefault(each, f"guard of {node.name}")
+        for wanted in node.not_here.requirements.keys() - own:
+            origins.setdefault(wanted, f"guard of {node.name}")
     return origins
-
-
-def _grouped(pod: Placeable, nodes: Iterable[Node], origins: dict[Requirement, str]) -> list[Nodes]:
-    groups: dict[tuple[tuple[Obstacle, ...], int], list[Node]] = {}
-    for node in sorted(nodes, key=lambda each: each.name):
-        obstacles = tuple(pod.obstacles(node))
-        groups.setdefault((obstacles, 0 if obstacles else pod.weight(node)), []).append(node)
-    found = [
-        Nodes(
-            [each.name for each in members],
-            [_reason(each, members, origins) for each in obstacles],
-            weight,
-        )
-        for (obstacles, weight), members in groups.items()
-    ]
-    # Nearest first: a node with one obstacle is the easiest to open.
-    return sorted(found, key=lambda group: (len(group.reasons), -group.weight, -len(group.names)))
-
-
-def _reason(obstacle: Obstacle, nodes: list[Node], origins: dict[Requirement, str]) -> Reason:
-    text, wanted = obstacle.text, obstacle.wanted
-    if len(wanted) == 1 and not wanted[0].is_field and wanted[0].key != HOSTNAME:
-        values = {each.labels.get(wanted[0].key) for each in nodes}
-        if len(values) == 1:
-            value = values.pop()
-            text += f", has {'no such label' if value is None else quoted(value)}"
-    own = f"the pod's {obstacle.kind}"
-    names = (origins.get(each, own) if obstacle.kind == "nodeAffinity" else own for each in wanted)
-    return Reason(text, ", ".join(dict.fromkeys(names)))
 
 
 def _unjudged(spec: Json) -> list[str]:

@@ -3,122 +3,148 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 import orjson
-import yaml
 
 from webhook.policy import teams
-from webhook.policy.documents import MAX_DEPTH, Map, Plain, Seq, decode, parse
+from webhook.policy.documents import MAX_DEPTH, Map, Plain, Seq, decode
 from webhook.policy.mistakes import InvalidError, Mistake
-from webhook.reports.escapes import OBEYED, escaped
+from webhook.reports.custom_workloads import pod_templates
+from webhook.reports.kubectl_yaml import meaning, parse_as_kubectl
 from webhook.scheduling.names import Json
-from webhook.scheduling.shape import OTHER, SHAPES, Shape, wrong_type
+from webhook.scheduling.shape import OTHER, SHAPES, Path, Shape, field_shape, wrong_type
 from webhook.scheduling.text import quoted
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind, template_of
 
-_BOOLEANS = {
-    spelling: meaning
-    for meaning, words in ((True, ("y", "yes", "on", "true")), (False, ("n", "no", "off", "false")))
-    for word in words
-    for spelling in (word, word.capitalize(), word.upper())
-}
-_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO]?[0-7]{1,22}|0[bB][01]{1,64}|0|[1-9][0-9]{0,19})")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _KINDS = {kind.lower(): kind for kind in (*SHAPES, teams.KIND)}
-_TEXT_FIELDS = ("name", "key", "value", "values", "nodeSelector", "matchLabels", "excludeHosts")
+_TEAM_TEXT_FIELDS = ("name", "key", "value", "values", "nodeSelector", "matchLabels", "excludeHosts")
+_MAY_HOLD_EMPTY_MAPS = ("nodeSelectorTerms", "sources")
+_NOT_TEXT = "Kubernetes does not read this as text; quote it"
 _SPACE = re.compile(r"\s*")
 
 
 class Manifest(NamedTuple):
-    object: Json
+    object: Json  # to judge: its fields have the types that Usher expects
     source: str
     line: int | None
-    written: Json  # with lines and spellings, if it was YAML
+    written: Json  # as kubectl reads it; a PlacementPolicy also keeps its lines
+    unquoted: Sequence[Mistake] = ()  # numbers and booleans for which the API server will reject it
 
 
 def read_manifests(data: bytes, source: str) -> list[Manifest]:
-    """Raises InvalidError."""
+    """Returns the objects in a file. Raises InvalidError."""
     text = decode(data, source)
-    documents: list[tuple[Any, int | None]] | None = _json_documents(text)
-    if documents is None:
-        parsed = parse(text, source)
-        for each in parsed:  # Charts do repeat labels, and the last wins; in rules it would hide a mistake.
-            if each.repeated_keys and isinstance(each.value, dict) and is_team_policy(each.value):
-                raise InvalidError(source, each.repeated_keys)
-        documents = [(each.value, each.line) for each in parsed]
-    return [each for value, line in documents for each in manifests_in(value, source, line)]
+    values = _json_documents(text)
+    if values is not None:
+        return [_manifest(obj, source, None) for value in values for obj, _ in _objects(value, source, None)]
+    manifests: list[Manifest] = []
+    for value, line, repeated_keys in parse_as_kubectl(text, source):
+        # Charts do repeat labels, and the last wins. In rules that would hide a mistake.
+        if repeated_keys and isinstance(value, dict) and is_team_policy(value):
+            raise InvalidError(source, repeated_keys)
+        manifests += [_manifest(obj, source, start) for obj, start in _objects(value, source, line)]
+    return manifests
 
 
-def _json_documents(text: str) -> list[tuple[Any, int | None]] | None:
-    """JSON is YAML too, but for surrogate escapes and for one document straight after another."""
-    documents: list[tuple[Any, int | None]] = []
+def inline_manifests(value: Json, source: str, line: int | None) -> list[Manifest]:
+    """Returns the objects written in a test file. They never meet kubectl, so `007` may stand for text."""
+    return [
+        _manifest(obj, source, start)._replace(written=obj, unquoted=())
+        for obj, start in _objects(value, source, line)
+    ]
+
+
+def _json_documents(text: str) -> list[Any] | None:
+    """Returns None unless the text is JSON. YAML cannot read surrogate escapes or a stream of documents."""
+    documents = []
     start, decoder = 0, json.JSONDecoder()
     try:
         while (start := _SPACE.match(text, start).end()) < len(text):  # type: ignore[union-attr]
             end = decoder.raw_decode(text, start)[1]
-            documents.append((orjson.loads(text[start:end]), None))
+            documents.append(orjson.loads(text[start:end]))
             start = end
     except (ValueError, RecursionError):
         return None
     return documents
 
 
-def manifests_in(value: Any, source: str, line: int | None, depth: int = 0) -> Iterator[Manifest]:
-    """One parsed document as objects whose fields have the types that Usher expects."""
-    is_list = isinstance(value, dict) and str(value.get("kind")).endswith("List") and "items" in value
-    if (is_list or isinstance(value, list)) and depth < 2:
-        items = (value["items"] or []) if is_list else value
-        if not isinstance(items, list):
-            raise InvalidError(source, [Mistake(line, "items", "must be a list")])
-        for index, item in enumerate(items):
-            if is_list and isinstance(item, dict) and value["kind"] != "List":  # as an API server lists them
-                item.setdefault("kind", value["kind"].removesuffix("List"))
-                item.setdefault("apiVersion", value.get("apiVersion"))
-            yield from manifests_in(
-                item, source, items.lines[index] if isinstance(items, Seq) else line, depth + 1
-            )
+def _objects(value: Any, source: str, line: int | None, depth: int = 0) -> Iterator[tuple[Any, int | None]]:
+    """Yields the objects of one parsed document, which may be a List, each with its line."""
+    if isinstance(value, list) and depth < 2:
+        items = value
+    elif isinstance(value, dict) and str(value.get("kind")).endswith("List") and "items" in value:
+        items = _items(value, source, line)
+    else:
+        yield value, line
         return
+    if depth > MAX_DEPTH:
+        raise _too_deep(source, line)
+    for index, item in enumerate(items):
+        yield from _objects(item, source, items.lines[index] if isinstance(items, Seq) else line, depth + 1)
+
+
+def _items(listing: Json, source: str, line: int | None) -> list[Any]:
+    items = listing["items"] or []
+    if not isinstance(items, list):
+        raise InvalidError(source, [Mistake(line, "items", "must be a list")])
+    for item in items:
+        # An API server leaves the kind out of the items of a PodList.
+        if isinstance(item, dict) and listing["kind"] != "List":
+            item.setdefault("kind", listing["kind"].removesuffix("List"))
+            item.setdefault("apiVersion", listing.get("apiVersion"))
+    return items
+
+
+def _manifest(value: Any, source: str, line: int | None) -> Manifest:
     if not isinstance(value, dict) or not isinstance(value.get("kind"), str):
         raise InvalidError(source, [Mistake(line, "", "this is not a Kubernetes object: it has no kind")])
     if meant := _meant_kind(value):
         message = f'{quoted(value["kind"])} is not a kind; did you mean "{meant}"?'
         raise InvalidError(source, [Mistake(line, "kind", message)])
-    kind = builtin_kind(value) or ""
     try:
-        obj = _resolved(value, SHAPES.get(kind, OTHER), 0)
+        written = _as_read(value, keep_lines=is_team_policy(value))
     except RecursionError:
-        raise InvalidError(
-            source, [Mistake(line, "", f"it is nested more than {MAX_DEPTH} levels deep")]
-        ) from None
-    if problem := wrong_type(obj, SHAPES.get(kind, OTHER)) or _lack(kind, obj):
+        raise _too_deep(source, line) from None
+    kind = builtin_kind(value) or ""
+    shape = SHAPES.get(kind, OTHER)
+    obj = _as_judged(value, written, shape)
+    unquoted = list(_unquoted(value, shape, "", line))
+    for custom in pod_templates(written):
+        parsed = reduce(getitem, custom.path, value)
+        obj = _replaced(obj, custom.path, _as_judged(parsed, custom.template, SHAPES["Pod"]))
+        unquoted += _unquoted(parsed, SHAPES["Pod"], custom.field, line)
+    if problem := wrong_type(obj, shape) or _lack(kind, obj):
         raise InvalidError(source, [Mistake(line, "", f"{value['kind']}: {problem}")])
-    if is_team_policy(obj) and (path := next(_unquoted(obj.get("spec"), "spec"), None)):
-        raise InvalidError(source, [Mistake(line, path, "Kubernetes does not read this as text; quote it")])
-    yield Manifest(obj, source, line, value if isinstance(value, Map) else obj)
+    if is_team_policy(obj) and (path := next(_unquoted_in_rules(obj.get("spec"), "spec"), None)):
+        raise InvalidError(source, [Mistake(line, path, _NOT_TEXT)])
+    return Manifest(obj, source, line, written, unquoted)
+
+
+def _replaced(value: Any, path: Path, new: Json) -> Any:
+    """Returns a copy of `value` with `new` at `path`."""
+    if not path:
+        return new
+    copy = value.copy()
+    copy[path[0]] = _replaced(value[path[0]], path[1:], new)
+    return copy
+
+
+def _too_deep(source: str, line: int | None) -> InvalidError:
+    return InvalidError(source, [Mistake(line, "", f"it is nested more than {MAX_DEPTH} levels deep")])
 
 
 def _meant_kind(obj: Json) -> str | None:
-    """Unknown kinds pass through, so `kind: pod` would be passed over without a word."""
+    """Returns the kind that a mistyped one stands for. Otherwise `kind: pod` would pass through unjudged."""
     letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", obj["kind"]))).lower()
     meant = _KINDS.get(letters)
     if meant is None or meant == obj["kind"]:
         return None
     mended = {**obj, "kind": meant}
     return meant if builtin_kind(mended) or is_team_policy(mended) else None
-
-
-def _unquoted(value: Any, path: str, is_text: bool = False) -> Iterator[str]:
-    """kubectl reads a PlacementPolicy before Usher does, and the CRD's schema then refuses `true` or `7`."""
-    if isinstance(value, dict):
-        for key, each in value.items():
-            yield from _unquoted(each, f"{path}.{key}", is_text or key in _TEXT_FIELDS)
-    elif isinstance(value, list):
-        for index, each in enumerate(value):
-            yield from _unquoted(each, f"{path}[{index}]", is_text)
-    elif is_text and isinstance(value, int | float):
-        yield path
 
 
 def _lack(kind: str, obj: Json) -> str | None:
@@ -134,48 +160,68 @@ def is_team_policy(obj: Json) -> bool:
     return obj.get("kind") == teams.KIND and str(obj.get("apiVersion")).startswith(f"{teams.GROUP}/")
 
 
-def _resolved(value: Any, shape: Shape, depth: int) -> Any:
-    """Plain data. Where Kubernetes wants text, `true` and `007` keep their spelling."""
+def _as_read(value: Any, keep_lines: bool, depth: int = 0) -> Any:
+    """Returns the data that kubectl would send."""
     if depth > MAX_DEPTH:
         raise RecursionError
+    read: Any
     if isinstance(value, dict):
-        fields = shape if isinstance(shape, dict) else {}
+        read = {key: _as_read(item, keep_lines, depth + 1) for key, item in value.items()}
+    elif isinstance(value, list):
+        read = [_as_read(item, keep_lines, depth + 1) for item in value]
+    else:
+        return _scalar(value)
+    if keep_lines and isinstance(value, Map | Seq):
+        read = type(value)(read)
+        read.lines = value.lines
+    return read
+
+
+def _scalar(value: object) -> object:
+    if isinstance(value, str):
+        value = meaning(value) if isinstance(value, Plain) else str(value)
+    # kubectl sends 3.6e+03 as 3600.
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def _as_judged(parsed: Any, read: Any, shape: Shape, key: str = "") -> Any:
+    """Returns `read` with text wherever `shape` wants it, and with empty list items filled in."""
+    if shape is str and isinstance(parsed, Plain):
+        return str(parsed)
+    if isinstance(shape, dict) and isinstance(read, dict):
         return {
-            key: _resolved(each, fields.get(key, fields.get(str)), depth + 1) for key, each in value.items()
+            name: _as_judged(parsed[name], item, field_shape(shape, name), name)
+            for name, item in read.items()
         }
-    if isinstance(value, list):
-        return [_resolved(each, shape[0] if isinstance(shape, list) else None, depth + 1) for each in value]
-    if isinstance(value, Plain) and shape is not str:
-        return _meaning(value)
-    return str(value) if isinstance(value, str) else value
+    if isinstance(shape, list) and isinstance(read, list):
+        items = [_as_judged(*pair, shape[0]) for pair in zip(parsed, read, strict=True)]
+        if shape[0] is str:
+            return ["" if item is None else item for item in items]
+        if key in _MAY_HOLD_EMPTY_MAPS:
+            return [{} if item is None else item for item in items]
+        return items
+    return read
 
 
-def _meaning(plain: str) -> object:
-    if plain in _BOOLEANS:
-        return _BOOLEANS[plain]
-    digits = plain.replace("_", "") if plain[:1] != "_" else plain
-    if _INTEGER.fullmatch(digits):
-        number = int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
-        return number if -(2**63) <= number < 2**64 else float(number)
-    if _FLOAT.fullmatch(digits) and abs(float(digits)) != float("inf"):
-        return float(digits)
-    return str(plain)
+def _unquoted(parsed: Any, shape: Shape, path: str, line: int | None) -> Iterator[Mistake]:
+    """Yields a mistake for each number or boolean that stands where `shape` wants text."""
+    if shape is str and isinstance(parsed, Plain) and not isinstance(meaning(parsed), str):
+        yield Mistake(line, path.lstrip("."), _NOT_TEXT)
+    elif isinstance(shape, dict) and isinstance(parsed, Map):
+        for key, item in parsed.items():
+            yield from _unquoted(item, field_shape(shape, key), f"{path}.{key}", parsed.lines.get(key, line))
+    elif isinstance(shape, list) and isinstance(parsed, Seq):
+        for index, item in enumerate(parsed):
+            yield from _unquoted(item, shape[0], f"{path}[{index}]", parsed.lines[index])
 
 
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.Node:
-        # PyYAML would leave `y` and `1e3` bare, and kubectl reads those as a boolean and a number.
-        needs_quotes = not isinstance(_meaning(text), str) or OBEYED.search(text)
-        style = '"' if needs_quotes else "|" if "\n" in text else None
-        node: yaml.Node = self.represent_scalar("tag:yaml.org,2002:str", text, style)
-        return node
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-
-
-def to_yaml(obj: Json) -> str:
-    return escaped(yaml.dump(obj, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30))
+def _unquoted_in_rules(value: Any, path: str, is_text: bool = False) -> Iterator[str]:
+    """Yields the paths in a PlacementPolicy where the CRD's schema would refuse `true` or `7`."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _unquoted_in_rules(item, f"{path}.{key}", is_text or key in _TEAM_TEXT_FIELDS)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _unquoted_in_rules(item, f"{path}[{index}]", is_text)
+    elif is_text and isinstance(value, int | float):
+        yield path

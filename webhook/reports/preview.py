@@ -1,122 +1,144 @@
-"""What admission would make of manifests, without a cluster."""
+"""What admission would make of manifests."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jsonpatch
 import orjson
 
 from webhook.placement.daemonsets import place_daemon_set
-from webhook.placement.decision import Decision, Namespace, NamespaceUnknownError
+from webhook.placement.decision import Decision, Namespace, NamespaceUnknownError, Step
 from webhook.placement.engine import place_pod
-from webhook.placement.workloads import preview_workload
-from webhook.policy import teams
-from webhook.policy.compiled import Policy
-from webhook.reports.manifests import Manifest, is_team_policy
-from webhook.scheduling.names import (
-    EXCLUDED_LABEL_PREFIX,
-    HOSTNAME,
-    INIT_DONE,
-    INIT_LABEL_PREFIX,
-    NAMESPACE_NAME,
-    Json,
+from webhook.reports.custom_workloads import custom_pod, pod_templates
+from webhook.reports.limit_ranges import with_default_resources
+from webhook.reports.manifests import Manifest
+from webhook.reports.surroundings import Surroundings
+from webhook.scheduling.names import NAMESPACE_NAME, Json
+from webhook.scheduling.pods import EMPTY, display_name
+from webhook.scheduling.text import quoted
+from webhook.scheduling.workloads import (
+    TEMPLATE_PATHS,
+    builtin_kind,
+    future_pod,
+    template_of,
+    template_patch,
+    template_pointer,
 )
-from webhook.scheduling.nodes import Node
-from webhook.scheduling.pods import EMPTY, display_name, namespace_labels
-from webhook.scheduling.requirements import Labels
-from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind
+
+LEFT_OUT = "the webhook's registration leaves it out"
 
 
 class Preview(NamedTuple):
+    """The fate of a pod, or of the pods of one template."""
+
     kind: str
-    namespace: str
     name: str
-    decision: Decision  # for a workload, that on its pods, with a patch that applies to the workload
-    admitted: Json  # the object after the patch
+    namespace: Namespace
+    decision: Decision  # its patch applies to the object in the file
+    pod: Json  # as admission gets it; for a DaemonSet, before its template is patched
+    placed: Json  # the pod by which nodes are chosen
+    not_judged: Sequence[str]
+    is_refused: bool = False  # whether the object itself is denied, and not only its pods
+    template: str | None = None  # which one, where the object has several
 
     @property
     def title(self) -> str:
-        return f"{self.kind.lower()}/{self.name}"
+        return title_of(self.kind, self.name, self.template)
 
 
-class Surroundings:
-    """The Namespaces, Nodes and PlacementPolicies among some manifests."""
+def title_of(kind: str, name: str, template: str | None = None) -> str:
+    return f"{kind.lower()}/{name}" + (f" ({template})" if template else "")
 
-    def __init__(
-        self, policy: Policy, manifests: Iterable[Manifest], default_namespace: str = "default"
-    ) -> None:
-        self.policy = policy
-        self.nodes: dict[str, Node] = {}
-        self.labels: dict[str, Labels] = {}
-        self._default_namespace = default_namespace
-        by_namespace: dict[str, dict[str, teams.TeamPolicy]] = {}
-        for manifest in manifests:
-            obj = manifest.object
-            if builtin_kind(obj) == "Node":
-                self.nodes[obj["metadata"]["name"]] = _as_in_a_cluster(Node.parse(obj), policy)
-            elif builtin_kind(obj) == "Namespace":
-                self.labels[obj["metadata"]["name"]] = namespace_labels(obj)
-            elif is_team_policy(obj):
-                team_policy = teams.compile_team_policy(manifest.written, policy, manifest.source)
-                by_namespace.setdefault(self.namespace_of(obj), {})[team_policy.name] = team_policy
-        self.teams = {namespace: teams.combine(each.values()) for namespace, each in by_namespace.items()}
 
-    @property
-    def problems(self) -> list[str]:
-        """A line for each mistake of a PlacementPolicy that is left out."""
-        return [
-            f"placementpolicy/{name} in {namespace} is left out: {line}"
-            for namespace, team in self.teams.items()
-            for name, problem in team.problems.items()
-            for line in problem.message.splitlines()
-        ]
+def name_of(obj: Json) -> str:
+    return display_name(obj.get("metadata") or EMPTY)
 
-    def namespace_of(self, obj: Json) -> str:
-        return str((obj.get("metadata") or EMPTY).get("namespace") or self._default_namespace)
 
-    def namespace(self, name: str) -> Namespace:
-        return Namespace(name, self.labels.get(name), self.teams[name].rules if name in self.teams else ())
+def makes_pods(obj: Json) -> bool:
+    """Returns whether an object has a preview."""
+    is_builtin = builtin_kind(obj) in ("Pod", *TEMPLATE_PATHS)
+    return is_builtin or any(not template.problem for template in pod_templates(obj))
 
-    def labelled(self, name: str) -> Namespace:
-        """As `namespace`, assuming no labels where they are not known."""
-        return self.namespace(name)._replace(labels=self.labels.get(name, {NAMESPACE_NAME: name}))
 
-    def preview(self, obj: Json, explain: bool = False) -> Preview | None:
-        """None for a kind that makes no pods."""
-        kind = builtin_kind(obj) or ""
-        if kind != "Pod" and kind not in TEMPLATE_PATHS:
-            return None
-        namespace = self.namespace(self.namespace_of(obj))
+def rejections(manifest: Manifest) -> list[str]:
+    """Returns a line for each field for which the API server will reject a manifest."""
+    return [mistake.at(manifest.source) for mistake in manifest.unquoted]
+
+
+def previews_of(surroundings: Surroundings, obj: Json, explain: bool = False) -> list[Preview]:
+    """Returns one preview for a pod or a workload, one for each template of a custom one, and otherwise none.
+
+    Raises NamespaceUnknownError if a rule needs labels that a cluster did not let the user read.
+    """
+    kind = builtin_kind(obj)
+    if kind == "Pod":
+        found = _preview_pod(surroundings, obj, obj, explain)
+        return [found._replace(is_refused=bool(found.decision.denial))]
+    if kind == "DaemonSet":
+        return [_preview_daemon_set(surroundings, obj, explain)]
+    if kind in TEMPLATE_PATHS:
+        return [_preview_builtin(surroundings, kind, obj, explain)]
+    templates = pod_templates(obj)
+    previews = []
+    for custom in templates:
+        if custom.problem:
+            continue
+        found = _preview_pod(surroundings, obj, custom_pod(obj, custom), explain)
+        found.decision.patch = template_patch(found.decision.patch, custom.template, custom.pointer)
+        previews.append(found._replace(template=custom.field if len(templates) > 1 else None))
+    return previews
+
+
+def _preview_builtin(surroundings: Surroundings, kind: str, workload: Json, explain: bool) -> Preview:
+    found = _preview_pod(surroundings, workload, future_pod(kind, workload), explain)
+    found.decision.patch = template_patch(
+        found.decision.patch, template_of(kind, workload), template_pointer(kind)
+    )
+    return found
+
+
+def _preview_daemon_set(surroundings: Surroundings, daemon_set: Json, explain: bool) -> Preview:
+    """Admission sees a DaemonSet first, and then its pods."""
+    namespace = surroundings.namespace_of(daemon_set)
+    own = Decision()
+    if surroundings.is_covered(surroundings.cluster.daemon_set_coverage, namespace, daemon_set):
+        own = place_daemon_set(surroundings.policy, daemon_set, namespace)
+    stored = patched(daemon_set, own.patch)
+    found = _preview_builtin(surroundings, "DaemonSet", stored, explain)
+    if own.denial:
+        return found._replace(decision=own, is_refused=True)
+    found.decision.patch[:0] = own.patch
+    found.decision.warnings[:0] = own.warnings
+    # Its controller chooses nodes from the stored template, before any rule has seen a pod.
+    return found._replace(pod=future_pod("DaemonSet", daemon_set), placed=future_pod("DaemonSet", stored))
+
+
+def _preview_pod(surroundings: Surroundings, obj: Json, pod: Json, explain: bool) -> Preview:
+    """Returns the preview of one pod of `obj`, with a patch that still applies to the pod."""
+    policy, nodes = surroundings.policy, surroundings.nodes
+    namespace = surroundings.namespace(surroundings.namespace_of(obj))
+    pod = with_default_resources(pod, surroundings.limit_ranges(namespace.name))
+    if not surroundings.is_covered(surroundings.cluster.pod_coverage, namespace.name, pod):
+        decision = Decision(steps=[Step(rule.name, "disabled", LEFT_OUT) for rule in policy.rules])
+        decision.warn("policy", f"{LEFT_OUT}: no rule applies")
+    else:
         try:
-            decision = self._decide(kind, obj, namespace, explain)
+            decision = place_pod(policy, pod, namespace, explain, nodes)
         except NamespaceUnknownError:
-            decision = self._decide(kind, obj, self.labelled(namespace.name), explain)
+            if surroundings.is_live:
+                raise
+            namespace = namespace._replace(labels={NAMESPACE_NAME: namespace.name})
+            decision = place_pod(policy, pod, namespace, explain, nodes)
             decision.warn("policy", f'namespace "{namespace.name}" is not among the files: no labels assumed')
-        name = display_name(obj.get("metadata") or EMPTY)
-        return Preview(kind, namespace.name, name, decision, patched(obj, decision.patch))
-
-    def _decide(self, kind: str, obj: Json, namespace: Namespace, explain: bool) -> Decision:
-        if kind == "Pod":
-            return place_pod(self.policy, obj, namespace, explain)
-        own = place_daemon_set(self.policy, obj, namespace.name) if kind == "DaemonSet" else Decision()
-        decision = preview_workload(self.policy, kind, patched(obj, own.patch), namespace, explain)
-        decision.patch[:0] = own.patch
-        decision.warnings[:0] = own.warnings
-        return decision
+    not_judged = [*surroundings.not_judged(namespace.name), *unknown_nodes(decision)]
+    return Preview(
+        obj["kind"], name_of(obj), namespace, decision, pod, patched(pod, decision.patch), not_judged
+    )
 
 
-def _as_in_a_cluster(node: Node, policy: Policy) -> Node:
-    """With the labels that the kubelet and the controller would give it, whatever its state."""
-    name = node.name
-    labels = {HOSTNAME: name.lower(), **node.labels}
-    for rule in policy.rules:
-        if rule.exclude_nodes and rule.exclude_nodes.match(name):
-            labels[EXCLUDED_LABEL_PREFIX + rule.name] = "true"
-        elif rule.exclude_nodes:  # It may come from a cluster that has an older policy.
-            labels.pop(EXCLUDED_LABEL_PREFIX + rule.name, None)
-    if policy.is_virtual(node):
-        labels |= {INIT_LABEL_PREFIX + init: INIT_DONE for init in policy.node_inits}
-    return node._replace(labels=labels)
+def unknown_nodes(decision: Decision) -> list[str]:
+    """Returns the nodes that the engine lacked, as entries of a "Not judged" list."""
+    return [f"the node {quoted(name)} (not found)" for name in sorted(decision.unknown_nodes)]
 
 
 def patched(obj: Json, patch: list[Json]) -> Json:

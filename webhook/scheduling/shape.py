@@ -11,6 +11,7 @@ from webhook.scheduling.workloads import TEMPLATE_PATHS
 
 # A type, [shape] for a list, {str: shape} for a map, or {field: shape}. Null may stand for any field.
 Shape = Any
+Path = tuple[str | int, ...]  # the keys and indexes that lead to a field
 
 _TEXTS = {str: str}
 _REQUIREMENT = {"key": str, "operator": str, "values": [str]}
@@ -42,6 +43,7 @@ _CONTAINER = {
     "securityContext": _SECURITY,
 }
 _PROJECTED = {"sources": [{"configMap": {"name": str}}]}
+_LIMIT_RANGE_ITEM = {"type": str, "default": {}, "defaultRequest": {}, "max": {}, "min": {}}
 _POD = {
     "metadata": _METADATA,
     "spec": {
@@ -74,13 +76,14 @@ def _workload(path: tuple[str, ...]) -> Json:
         shape = {key: shape}
     selector = {"matchLabels": _TEXTS, "matchExpressions": [_REQUIREMENT]}
     more = {"selector": selector, "volumeClaimTemplates": [{"metadata": _METADATA}]}
-    return {"metadata": _METADATA, "spec": shape | more}
+    return {"metadata": _METADATA, "spec": shape | more | {"serviceName": str}}
 
 
 SHAPES: dict[str, Json] = {
     "Pod": _POD,
     "Namespace": {"metadata": _METADATA},
     "Node": {"metadata": _METADATA, "spec": {"taints": [_TAINT]}, "status": {}},
+    "LimitRange": {"metadata": _METADATA, "spec": {"limits": [_LIMIT_RANGE_ITEM]}},
     "ConfigMap": {"metadata": _METADATA, "data": _TEXTS, "binaryData": _TEXTS},
     **{kind: _workload(path) for kind, path in TEMPLATE_PATHS.items()},
 }
@@ -88,16 +91,21 @@ OTHER: Json = {"metadata": _METADATA}
 _WORDS = {dict: "a map", list: "a list", str: "text", int: "a whole number"}
 
 
+def field_shape(shape: dict[Any, Shape], key: str) -> Shape:
+    """Returns the shape of one field of a map; None if Usher does not read that field."""
+    return shape.get(key, shape.get(str))
+
+
 def wrong_type(value: object, shape: Shape, path: str = "") -> str | None:
     """A sentence on the first field whose type is wrong."""
     wanted = shape if isinstance(shape, type) else type(shape)
-    if not isinstance(value, wanted):
+    if not isinstance(value, wanted) or isinstance(value, bool):
         return f"{path or 'the document'} must be {_WORDS[wanted]}"
     children: list[tuple[object, Shape, str]] = []
     if isinstance(value, list):
         children = [(item, shape[0], f"{path}[{index}]") for index, item in enumerate(value)]
     elif isinstance(value, dict):
         for key, item in value.items():
-            if item is not None and (inner := shape.get(key, shape.get(str))) is not None:
+            if item is not None and (inner := field_shape(shape, key)) is not None:
                 children.append((item, inner, f"{path}.{key}".lstrip(".")))
     return next(filter(None, (wrong_type(*child) for child in children)), None)

@@ -1,5 +1,7 @@
 """Workloads, and the pods that their controllers will make."""
 
+from collections.abc import Iterable
+
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY
 
@@ -32,32 +34,57 @@ def template_pointer(kind: str) -> str:
     return "/" + "/".join(TEMPLATE_PATHS[kind])
 
 
+def template_patch(patch: list[Json], template: Json, pointer: str) -> list[Json]:
+    """Returns a future pod's patch as one for the workload whose template is at `pointer`."""
+    if patch and template.get("metadata") is None:
+        patch = [{"op": "add", "path": "/metadata", "value": {}}, *patch]
+    return [operation | {"path": pointer + operation["path"]} for operation in patch]
+
+
 def future_pod(kind: str, workload: Json) -> Json:
-    """A pod as the workload's controller will submit it, but for hashes and ids, which are made up."""
+    """Returns the first pod that the workload's controller will submit. Hashes and ids are made up."""
     template = template_of(kind, workload)
     name = (workload.get("metadata") or EMPTY).get("name") or ""
+    settings = workload.get("spec") or EMPTY
     metadata = dict(template.get("metadata") or EMPTY)
     labels = dict(metadata.get("labels") or EMPTY)
+    spec = template.get("spec") or EMPTY
     metadata.pop("name", None)
     metadata["generateName"] = f"{name}-"
     if kind == "Deployment":
         labels["pod-template-hash"] = "0"
-    elif kind in ("Job", "CronJob"):
-        job = name if kind == "Job" else f"{name}-0"
-        labels = {"job-name": job, "batch.kubernetes.io/job-name": job} | labels
+    elif kind == "DaemonSet":
+        labels |= {"controller-revision-hash": "0", "pod-template-generation": "1"}
+    elif kind == "Job":
+        labels = _job_labels(name, settings) | labels
+    elif kind == "CronJob":
+        labels = (
+            _job_labels(f"{name}-0", (settings.get("jobTemplate") or EMPTY).get("spec") or EMPTY) | labels
+        )
     elif kind == "StatefulSet":
         metadata["name"] = labels["statefulset.kubernetes.io/pod-name"] = f"{name}-0"
+        labels |= {"controller-revision-hash": f"{name}-0", "apps.kubernetes.io/pod-index": "0"}
+        spec = with_claims(spec, settings.get("volumeClaimTemplates") or ())
+        spec |= {"hostname": metadata["name"], "subdomain": settings.get("serviceName")}
     owner = {"Deployment": "ReplicaSet", "CronJob": "Job"}.get(kind, kind)
     metadata["labels"] = labels
     metadata["ownerReferences"] = [{"kind": owner, "name": name, "controller": True}]
-    spec = template.get("spec") or EMPTY
-    if kind == "StatefulSet":
-        volumes = [*_claims(workload), *(spec.get("volumes") or ())]
-        spec = spec | {"volumes": volumes, "hostname": metadata["name"]}
     return {"metadata": metadata, "spec": spec}
 
 
-def _claims(stateful_set: Json) -> list[Json]:
-    templates = (stateful_set.get("spec") or EMPTY).get("volumeClaimTemplates") or ()
-    names = [(each.get("metadata") or EMPTY).get("name") for each in templates]
-    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in names]
+def _job_labels(name: str, job_spec: Json) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    if not job_spec.get("manualSelector"):
+        for prefix in ("", "batch.kubernetes.io/"):
+            labels |= {f"{prefix}job-name": name, f"{prefix}controller-uid": "0"}
+    if job_spec.get("completionMode") == "Indexed":
+        labels["batch.kubernetes.io/job-completion-index"] = "0"
+    return labels
+
+
+def with_claims(spec: Json, claim_templates: Iterable[Json]) -> Json:
+    """Returns a pod's spec with a volume for each claim template, which replaces a volume of its name."""
+    names = [(template.get("metadata") or EMPTY).get("name") for template in claim_templates]
+    claims = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in names]
+    others = [volume for volume in spec.get("volumes") or () if volume.get("name") not in names]
+    return spec | {"volumes": claims + others}
