@@ -10,8 +10,9 @@ from tests.support.objects import container, node, pod, required_terms, workload
 from tests.zun.test_overflow import stuck
 from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.decision import Namespace
-from webhook.placement.overflow import judge, live_node
+from webhook.placement.overflow import judge
 from webhook.policy.load import load_file
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.terms import Term
 from webhook.scheduling.tolerations import untolerated
 
@@ -36,7 +37,7 @@ def fitting(obj):
     terms = required_terms(obj)
     return {
         each.name
-        for each in map(live_node, NODES)
+        for each in map(Node.parse, NODES)
         if not untolerated(obj["spec"].get("tolerations", []), each.taints)
         and (terms is None or any(Term.parse(term).admits(each.name, each.labels) for term in terms))
     }
@@ -63,7 +64,7 @@ def test_a_labelled_pod_fits_only_its_node_and_no_daemon_set_does(name, target, 
 
 
 def test_only_the_shops_deployments_overflow():
-    policy, nodes = example("overflow"), [live_node(zun_node())]
+    policy, nodes = example("overflow"), {"virtual-kubelet": Node.parse(zun_node())}
     replica = stuck(owner="ReplicaSet", labels={"pod-template-hash": "1"})
     assert fitting(admit(policy, replica, "shop-eu")[1]) == {"real"}
     verdict = judge(policy, replica, Namespace("shop-eu"), nodes)

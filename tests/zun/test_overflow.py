@@ -10,6 +10,8 @@ from tests.support.engine import admit, policy, rule
 from tests.support.objects import ZUN_TAINT, affinity, container, expression, node, pod, term, zun_node
 from webhook.placement import overflow
 from webhook.placement.decision import Namespace
+from webhook.placement.places import Record, places_taken, plan, with_records
+from webhook.scheduling.nodes import Node
 
 SINCE = "2026-01-01T00:00:00Z"
 BURST = rule("burst", route={"to": "zun", "when": "Overflow"})
@@ -30,8 +32,8 @@ def stuck(reason="Unschedulable", status=None, metadata=None, **fields):
 
 def judge(obj, *rules, nodes=None, **top):
     compiled = policy(*(rules or [BURST]), **{"virtualNodes": ZUN, **top})
-    live = map(overflow.live_node, [node("real"), zun_node()] if nodes is None else nodes)
-    return overflow.judge(compiled, obj, Namespace("default", {}), [*live])
+    parsed = map(Node.parse, [node("real"), zun_node()] if nodes is None else nodes)
+    return overflow.judge(compiled, obj, Namespace("default", {}), {one.name: one for one in parsed})
 
 
 def test_admission_adds_no_toleration_so_real_nodes_fill_first():
@@ -131,12 +133,38 @@ def test_the_patch_keeps_the_pods_tolerations_and_lowers_its_deletion_cost(own, 
     }
 
 
+def test_a_label_that_the_pod_has_is_not_changed():
+    labelled = stuck(labels={overflow.OVERFLOW_LABEL: "mine"})
+    assert (
+        "labels"
+        not in overflow.grant_patch(labelled, policy(virtualNodes=ZUN).virtual_nodes["zun"])["metadata"]
+    )
+
+
+def test_a_caps_use_is_read_from_the_lease_and_only_without_a_record_from_the_label():
+    compiled = policy(BURST, virtualNodes=ZUN)
+    marks = {"labels": {overflow.OVERFLOW_LABEL: "zun"}, "tolerations": [ZUN_TAINT]}
+    pods = [pod(**marks, nodeName=name) for name in ("virtual-kubelet", "real", "made-up", "")]
+    nodes = {"real": Node.parse(node("real"))}
+
+    def taken(text=None, term=4):
+        lease = {"metadata": {"annotations": {"pod-usher.io/overflow-places": text}}}
+        lease["spec"] = {"leaseTransitions": term}
+        return places_taken(compiled, compiled.virtual_nodes["zun"], lease, pods, nodes)
+
+    stored = '{"zun":{"term":3,"pods":["a","b"]}}'  # Never change this text: Leases hold it.
+    written = with_records({"metadata": {}}, {"zun": Record(3, frozenset("ab"))})
+    assert [*written["metadata"]["annotations"].values()] == [stored]
+    assert (taken(stored, 3), taken(stored)) == (2, 2)
+    assert [taken(stored, 5), *map(taken, (None, "{", "[]", '{"zun":1}', '{"zun":{}}'))] == [1] * 6
+
+
 KEYS = st.sampled_from("abcdefgh")
 
 
 @given(st.integers(-2, 9), st.dictionaries(KEYS, st.sampled_from("123")), st.sets(KEYS))
 def test_a_plan_fills_the_room_with_the_oldest_and_leaves_no_other_claim(room, ages, claims):
-    release, grant, claim = overflow.plan(room, ages, claims)
+    release, grant, claim = plan(room, ages, claims)
     winners = {*grant, *claim}
     assert len(grant) + len(claim) == min(max(room, 0), len(ages))
     assert set(grant) == claims - set(release)

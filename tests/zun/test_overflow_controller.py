@@ -155,7 +155,7 @@ def test_the_same_when_the_leader_is_killed_half_way(scene):
         first.kill()
         half_way.set()
 
-    scene.relay.faults = [*[passed] * 6, kill]
+    scene.relay.faults = [passed, kill]
     first = scene.control()
     eventually(lambda: first.metric("usher_controller_leader"))
     # The standby waits for as long as the Lease says.
@@ -192,7 +192,7 @@ def test_a_429_a_409_and_lost_answers_lose_no_work_and_repeat_no_effect(scene):
     scene.set_policy(cap=2)
     scene.add("a", "b", "c")
     refusals = [lambda *_, status=status: status for status in (429, 409, 503)]
-    scene.relay.faults = [*refusals, *[answer_lost] * 4]
+    scene.relay.faults = [*refusals, *[answer_lost] * 2]
     usher = scene.control()
     scene.settles(usher, "ab", waiting=1)
     assert not scene.relay.faults
@@ -211,19 +211,18 @@ def test_the_cap_holds_while_the_cache_is_stale(scene):
     eventually(lambda: scene.overflowed() == {"a"})
     scene.add("b")
     eventually(lambda: usher.metric("usher_overflow_waiting_pods") == 1)
-    lists = scene.relay.lists("labelSelector", "overflow")
+    turns = usher.metric("usher_reconciles_total", controller="overflow")
 
     def has_had_turns():
         scene.api.patch("nodes", "virtual-kubelet", {"metadata": {"labels": {"turn": uuid.uuid4().hex}}})
-        return scene.relay.lists("labelSelector", "overflow") > lists + 2
+        return usher.metric("usher_reconciles_total", controller="overflow") > turns + 2
 
     eventually(has_had_turns, interval=0.2)
-    assert usher.metric("usher_overflow_pods") == 0
+    assert usher.metric("usher_overflow_pods") == 1
     assert scene.labelled() == scene.overflowed() == {"a"}
 
 
-@pytest.mark.parametrize("writes_before", [0, 1], ids=["its label", "its tolerations"])
-def test_a_write_of_the_last_leader_that_lands_late_cannot_pass_the_cap(scene, writes_before):
+def test_a_write_of_the_last_leader_that_lands_late_cannot_pass_the_cap(scene):
     scene.set_policy(cap=1, match={"podSelector": {"matchLabels": {"burst": "yes"}}})
     scene.add("a")
     scene.add("b", labels={"burst": "yes"})
@@ -235,7 +234,7 @@ def test_a_write_of_the_last_leader_that_lands_late_cannot_pass_the_cap(scene, w
         send()
         has_landed.set()
 
-    scene.relay.faults = [*[passed] * writes_before, late]
+    scene.relay.faults = [late]
     usher = scene.control()
     assert is_held.wait(60)
     usher.stop()

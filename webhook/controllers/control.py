@@ -1,9 +1,8 @@
 """`usher control`: the controllers, on whichever replica holds the Lease."""
 
 import asyncio
+import gc
 import logging
-import secrets
-import socket
 from collections.abc import Callable
 
 from webhook import __version__
@@ -20,10 +19,11 @@ _CONTROLLERS: list[Callable[[Leader], Controller]] = [NodeController, Overflow, 
 
 
 async def control(lease: str, runtime: Runtime) -> None:
-    leader = Leader(runtime)
+    leader = Leader(runtime, lease)
     controllers = [make(leader) for make in _CONTROLLERS]
 
     async def term() -> None:
+        gc.collect()  # The last term's caches are held in cycles, and a full collection is rare.
         leader.is_leading.set(1)
         try:
             async with asyncio.TaskGroup() as group:
@@ -38,8 +38,8 @@ async def control(lease: str, runtime: Runtime) -> None:
         # A replica without a policy would hold the Lease and do nothing.
         while runtime.health.waiting_for():  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        await lead(leader.client, runtime.namespace, lease, identity, term)
+        cluster = runtime.cluster("usher control")
+        await lead(cluster, runtime.namespace, lease, leader.identity, term, tenure=leader.tenure)
 
     await runtime.started()
     log.info("started", extra={"version": __version__})

@@ -1,9 +1,13 @@
 """What a controller is given for one term as leader."""
 
+import secrets
+import socket
+import weakref
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from webhook.cluster.events import EventRecorder
+from webhook.cluster.lease import Tenure
 from webhook.cluster.workqueue import WorkQueue
 from webhook.runtime.process import Runtime
 
@@ -11,9 +15,14 @@ from webhook.runtime.process import Runtime
 class Leader:
     """One for the whole process, so that each metric is registered once however many terms there are."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, lease: str) -> None:
         self.runtime = runtime
-        self.client = runtime.cluster("usher control")
+        self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self.lease_path = f"/apis/coordination.k8s.io/v1/namespaces/{runtime.namespace}/leases/{lease}"
+        self.tenure = Tenure()
+        cluster = runtime.cluster("usher control")
+        # It refuses to write once the Lease may have passed on, or while a watch may have missed changes.
+        self.client = cluster.guarded(self.tenure.check, cluster.freshness.check)
         self.events = EventRecorder(self.client)
         metrics = runtime.metrics
         self.is_leading = metrics.gauge("controller_leader", "1 on the replica that holds the Lease.")
@@ -21,10 +30,24 @@ class Leader:
         self.depth = metrics.gauge("workqueue_depth", "Objects that wait for a controller.", "controller")
 
     def queue(self, name: str, reconcile: Callable[[str], Awaitable[None]], workers: int = 1) -> WorkQueue:
+        """Returns a queue whose turns wait until the state that they would act on is fresh."""
+
+        async def turn(key: str) -> None:
+            await self._until_fresh()
+            await reconcile(key)
+
         results = {result: self._reconciles.labels(name, result) for result in ("success", "retry")}
-        queue = WorkQueue(name, reconcile, workers=workers, on_result=lambda result: results[result].inc())
-        self.depth.labels(name).set_function(lambda: queue.depth)
+        queue = WorkQueue(name, turn, workers=workers, on_result=lambda result: results[result].inc())
+        reference = weakref.ref(queue)  # The gauge must not keep the caches of a queue that has ended.
+        self.depth.labels(name).set_function(lambda: getattr(reference(), "depth", 0))
         return queue
+
+    async def _until_fresh(self) -> None:
+        """Also waits while a new policy is compiled. Not for teams' rules, which a tenant can keep busy."""
+        freshness = self.client.freshness
+        await freshness.wait()
+        for copy in [copy for copy in freshness.copies if copy.resource == "configmaps"]:
+            await copy.settle()
 
 
 class Controller(Protocol):

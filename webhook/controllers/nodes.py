@@ -137,6 +137,8 @@ class _Term:
             return
         if self._replaced.get(name) == node.version:
             return  # The watch will bring our own patch, and with it another turn.
+        if self._leader.runtime.live.policy is not self._policy:
+            return  # Adopting the new one gives every node a turn.
         policy, now, change = self._policy, time.time(), Change(node)
         self._retired.add(marked_inits(node) - policy.node_inits.keys())
         daemons = {init: found for init, watch in self._inits.items() if (found := watch.on(name))}

@@ -4,190 +4,235 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Mapping
+from functools import partial
 
-from webhook.cluster.errors import ApiError
-from webhook.cluster.informer import key_of
+from webhook.cluster.client import in_cluster
+from webhook.cluster.errors import ApiError, UnreachableError
+from webhook.cluster.refusals import is_refusal
 from webhook.controllers.leader import Leader
-from webhook.controllers.overflow_cache import PODS, Cache, Holder, Waiting
+from webhook.controllers.overflow_attempts import Attempts
+from webhook.controllers.overflow_cache import Cache, Labelled, Waiting, owner_of, pod_path
+from webhook.controllers.overflow_places import Place, Places
+from webhook.controllers.overflow_reports import Hindrance, Reports
+from webhook.controllers.scope import Scope
 from webhook.placement import overflow
-from webhook.placement.overflow import OVERFLOW_LABEL, Verdict
+from webhook.placement.places import plan
 from webhook.policy.compiled import Policy, VirtualNode
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import UNFINISHED_PODS
 
 log = logging.getLogger(__name__)
 
 _PAUSE = 0.2  # A turn looks at every waiting pod, so changes that come together share one.
 _BATCH = 100
-_REFUSALS = (400, 403, 422, 500)  # 500 is also what a failing webhook of one namespace gives
-_AFTER_REFUSAL = 60.0
+_AFTER_SILENCE = 30.0
 
 
 class Overflow:
-    """Its queue holds the names of virtual nodes, so the places of each are given out in one turn."""
-
     def __init__(self, leader: Leader) -> None:
-        self._leader, self._client, self._runtime = leader, leader.client, leader.runtime
-        metrics, label = leader.runtime.metrics, "virtual_node"
-        self._overflows = metrics.counter("overflows", "Pods that were let overflow.", label)
-        self._pods = metrics.gauge("overflow_pods", "Pods that count towards maxOverflowPods.", label)
-        self._waiting = metrics.gauge("overflow_waiting_pods", "Pods that are due and lack a place.", label)
-        self._cache: Cache | None = None
-        self._told: dict[str, set[tuple[str, str]]] = {}  # by virtual node: each pod's uid and its Event
-        self._refused: dict[str, tuple[float, str]] = {}  # by pod: until when it is left alone, and why
+        self._leader, runtime = leader, leader.runtime
+        self._reports = Reports(leader)
+        has_pods_here = in_cluster() and not runtime.settings.kubeconfig
+        self._scope = Scope(leader.client, {"kube-system", *([runtime.namespace] if has_pods_here else [])})
         self._policy_changed = asyncio.Event()
-        self._runtime.live.listeners.append(self._policy_changed.set)
-        self._runtime.namespaces.listeners.append(self._namespace_changed)
-        if self._runtime.teams:
-            self._runtime.teams.listeners.append(self._namespace_changed)
+        runtime.live.listeners.append(self._policy_changed.set)
 
     async def run(self) -> None:
+        places, attempts = Places(self._leader), Attempts()
         while True:
             self._policy_changed.clear()
-            policy = self._runtime.live.policy
+            policy = self._leader.runtime.live.policy
             if policy and overflow.overflow_nodes(policy):
-                await self._follow(policy)
+                await _Turns(self._leader, policy, self._scope, places, attempts, self._reports).run(
+                    self._policy_changed
+                )
                 await asyncio.sleep(0)  # The event loop holds the cancelled tasks for one more turn.
                 gc.collect()  # The old cache is held in cycles, and a full collection is rare.
             else:  # Then no pod is watched.
                 await self._policy_changed.wait()
 
-    async def _follow(self, policy: Policy) -> None:
-        self._queue = self._leader.queue("overflow", self._reconcile)
-        self._cache = Cache(self._client, policy, self._runtime.namespaces, self._wake, self._overflowed)
-        for name in self._cache.targets:
-            self._overflows.labels(name)
+
+class _Turns:
+    """The work under one policy. The queue holds virtual nodes, so each one's places go in one turn."""
+
+    def __init__(
+        self,
+        leader: Leader,
+        policy: Policy,
+        scope: Scope,
+        places: Places,
+        attempts: Attempts,
+        reports: Reports,
+    ) -> None:
+        self._client, self._runtime = leader.client, leader.runtime
+        self._places, self._attempts, self._reports = places, attempts, reports
+        self._queue = leader.queue("overflow", self._reconcile)
+        self._cache = Cache(self._client, policy, self._runtime.namespaces, scope, self._wake, self._labelled)
+
+    async def run(self, until: asyncio.Event) -> None:
+        sources = [source for source in (self._runtime.namespaces, self._runtime.teams) if source]
+        for source in sources:
+            source.listeners.append(self._cache.namespace_changed)
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._cache.run()), group.create_task(self._queue.run())]
-                await self._policy_changed.wait()
+                await until.wait()
                 for task in tasks:
                     task.cancel()
         finally:
-            self._cache = None
-            for state in (self._pods, self._waiting, self._told, self._refused):
-                state.clear()
-
-    def _namespace_changed(self, name: str) -> None:
-        if self._cache:
-            self._cache.namespace_changed(name)
+            self._reports.reset()
+            for source in sources:
+                source.listeners.remove(self._cache.namespace_changed)
 
     def _wake(self) -> None:
-        for name in self._cache.targets if self._cache and self._cache.synced else ():
+        for name in self._cache.targets if self._cache.synced else ():
             self._queue.add_after(name, _PAUSE)
 
-    def _overflowed(self, key: str, pod: Holder) -> None:
-        self._overflows.labels(pod.virtual_node).inc()
-        log.info("a pod overflowed", extra={"pod": key, "virtual_node": pod.virtual_node})
-        message = f'no real node had room, so it now tolerates the virtual node "{pod.virtual_node}"'
-        self._leader.events.record(_reference(key, pod.uid), "Overflowed", message, once=True)
+    def _wake_at(self, virtual: VirtualNode, when: float | None) -> None:
+        if when is not None:
+            self._queue.add_after(virtual.name, max(when - time.time(), _PAUSE))
+
+    def _labelled(self, key: str, old: Labelled | None, new: Labelled | None) -> None:
+        if new and new.virtual_node:  # A patch whose answer was lost counts too.
+            self._landed(new.virtual_node, key, new.uid)
+        if old and new and old.uid == new.uid and old.owner is not None and new.owner is None:
+            self._attempts.disowned(old.owner)
+        self._wake()
+
+    def _landed(self, virtual: VirtualNode, key: str, uid: str) -> None:
+        if self._attempts.landed(uid):
+            self._reports.overflowed(virtual.name, key, uid)
 
     async def _reconcile(self, name: str) -> None:
-        cache, now = self._cache, time.time()
-        assert cache is not None
-        virtual = cache.targets[name]
-        self._refused = {key: each for key, each in self._refused.items() if each[0] > now}
-        due = [*self._due(cache, virtual, now)]
-        ages = {key: pod.created for key, pod, verdict in due if self._may_go(key, verdict, virtual)}
-        taken, cap = cache.places_taken(virtual, cache.holders.values()), virtual.max_overflow_pods
-        is_full = cap is not None and taken >= cap
-        self._pods.labels(name).set(taken)
-        self._waiting.labels(name).set(len(ages))
-        self._tell(virtual, due, is_full)
-        if cap is None:
-            for key in overflow.plan(_BATCH, ages, ()).claim:
-                await self._advance(cache, virtual, await self._client.find(_path(key)), is_grant=True)
-        elif (ages and not is_full) or any(_is_claim(each, virtual) for each in cache.holders.values()):
-            await self._fill(cache, virtual, cap, ages)
+        cache, virtual = self._cache, self._cache.targets[name]
+        self._wake_at(virtual, self._attempts.expire())
+        if (cap := virtual.max_overflow_pods) is not None:
+            await self._fill(virtual, cap)
+            return
+        await self._places.store(cache.policy, virtual)
+        shown = {pod.uid: pod for pod in cache.labelled.values() if pod.virtual_node is virtual}
+        due = {key: pod for key, pod in self._due(virtual) if pod.uid not in shown}
+        ready = {key: pod for key, pod in due.items() if self._may_go(virtual, pod)}
+        there = sum(not cache.is_elsewhere(virtual, pod.node_name) for pod in shown.values())
+        self._report(virtual, due, there, len(ready), is_full=False)
+        await self._grant_all(
+            virtual, {key: ready[key] for key in plan(_BATCH, self._ranks(ready), ()).claim}, {}
+        )
 
-    def _due(self, cache: Cache, virtual: VirtualNode, now: float) -> Iterator[tuple[str, Waiting, Verdict]]:
-        """Also asks for a turn when the next wait ends."""
-        later = [until for until, _ in self._refused.values()]
-        for key, pod in cache.waiting.items():
-            holder = cache.holders.get(key)  # This watch may be ahead of the other.
-            if holder and holder.has_overflowed:
-                continue
+    async def _fill(self, virtual: VirtualNode, cap: int) -> None:
+        cache, places = self._cache, self._places
+        held = await places.held(cache, virtual)
+        reserved = await places.review(cache, virtual, partial(self._landed, virtual))
+        due = {key: pod for key, pod in self._due(virtual) if pod.uid not in held}
+        ready = {key: pod for key, pod in (due | reserved).items() if self._may_go(virtual, pod)}
+        taken = len(held) - len(reserved)
+        release, grant, claim = plan(min(cap - taken, _BATCH), self._ranks(ready), reserved)
+        for key in release:
+            await self._withdraw(held, reserved[key])
+        claim = claim[: max(min(cap - len(held), places.spare), 0)]
+        held.update({ready[key].uid: Place(key) for key in claim})
+        await places.store(cache.policy, virtual, must_lead=bool(grant or claim))
+        self._report(virtual, due, taken, len(ready), is_full=taken >= cap or places.spare <= 0)
+        await self._grant_all(virtual, {key: ready[key] for key in (*grant, *claim)}, held)
+        self._wake_at(virtual, places.next_review(cache, virtual))
+
+    def _due(self, virtual: VirtualNode) -> Iterator[tuple[str, Waiting]]:
+        """Yields the pods whose wait has ended, and asks for a turn when the next one's does."""
+        now, later = time.time(), []
+        for key, pod in self._cache.waiting.items():
             if (verdict := pod.verdict) and verdict.route.node is virtual:
                 if verdict.due <= now:
-                    yield key, pod, verdict
+                    yield key, pod
                 else:
                     later.append(verdict.due)
-        if later:
-            self._queue.add_after(virtual.name, min(later) - now)
+        self._wake_at(virtual, min(later, default=None))
 
-    def _may_go(self, key: str, verdict: Verdict | None, virtual: VirtualNode) -> bool:
-        if verdict is None or verdict.obstacle or verdict.is_audit or key in self._refused:
+    def _may_go(self, virtual: VirtualNode, pod: Waiting) -> bool:
+        verdict = pod.verdict
+        if verdict is None or verdict.obstacle or verdict.is_audit or self._attempts.why_aside(pod.uid):
             return False
         return verdict.route.node is virtual and verdict.due <= time.time()
 
-    async def _fill(self, cache: Cache, virtual: VirtualNode, cap: int, ages: dict[str, str]) -> None:
-        """The cache may be behind, so places are counted in a list that the API server makes now."""
-        holders, claims = [], {}
-        selectors = {"labelSelector": f"{OVERFLOW_LABEL}={virtual.name}", **UNFINISHED_PODS}
-        async for page in self._client.pages(PODS, selectors):
-            for pod in page["items"]:
-                key = key_of(pod)
-                ages.pop(key, None)
-                holders.append(holder := cache.holder(pod))
-                if _is_claim(holder, virtual):
-                    claims[key] = pod
-                    if self._may_go(key, cache.judge(pod), virtual):
-                        ages[key] = pod["metadata"]["creationTimestamp"]
-        plan = overflow.plan(min(cap - cache.places_taken(virtual, holders), _BATCH), ages, claims)
-        for key in plan.release:
-            await self._client.patch(_path(key), overflow.label_patch(claims[key], None))
-        for key in plan.grant:
-            await self._advance(cache, virtual, claims[key], is_grant=True)
-        for key in plan.claim:
-            await self._advance(cache, virtual, await self._client.find(_path(key)), is_grant=False)
+    def _ranks(self, pods: Mapping[str, Waiting]) -> dict[str, tuple[bool, bool, str]]:
+        return {
+            key: (*self._attempts.rank(_namespace(key), pod.uid), pod.created) for key, pod in pods.items()
+        }
 
-    async def _advance(self, cache: Cache, virtual: VirtualNode, pod: Json | None, is_grant: bool) -> None:
-        """If the pod has gone or changed, the watch will bring that, and with it another turn."""
-        if pod is None or not self._may_go(key := key_of(pod), cache.judge(pod), virtual):
-            return
-        patch = overflow.grant_patch(pod, virtual) if is_grant else overflow.label_patch(pod, virtual.name)
-        try:
-            await self._client.patch(_path(key), patch)
-        except ApiError as error:
-            if error.status in _REFUSALS:  # It must not hold up the younger pods.
-                log.warning("cannot let a pod overflow", extra={"pod": key, "error": str(error)})
-                self._refused[key] = (time.time() + _AFTER_REFUSAL, f"the change is refused: {error}")
-            elif error.status not in (404, 409):
-                raise
+    async def _withdraw(self, held: dict[str, Place], pod: Waiting) -> None:
+        """Frees a reserved place. If a grant may be on its way, first makes that fail, and frees it later."""
+        place = held[pod.uid]
         self._wake()
+        if not place.is_in_doubt:
+            del held[pod.uid]
+            return
+        try:
+            await self._client.patch(pod_path(place.key), overflow.withdrawal_patch(pod.version))
+        except (ApiError, UnreachableError) as error:
+            if not _is_answered(error):
+                place.read_at = time.time() + _AFTER_SILENCE
+                return
+        place.is_in_doubt = False
 
-    def _tell(self, virtual: VirtualNode, due: list[tuple[str, Waiting, Verdict]], is_full: bool) -> None:
+    async def _grant_all(
+        self, virtual: VirtualNode, pods: Mapping[str, Waiting], held: Mapping[str, Place]
+    ) -> None:
+        failing: set[str] = set()  # A webhook that is down makes each pod of its namespace wait.
+        for key, pod in pods.items():
+            if _namespace(key) not in failing and not await self._grant(virtual, key, pod, held.get(pod.uid)):
+                failing.add(_namespace(key))
+            self._wake()
+
+    async def _grant(self, virtual: VirtualNode, key: str, seen: Waiting, place: Place | None) -> bool:
+        """Patches the pod if it is as it was seen. Returns False if the API server did not take the patch."""
+        pod, namespace = await self._client.find(pod_path(key)), _namespace(key)
+        # The version that is patched must be one that was read before the place was recorded.
+        if place and (pod is None or pod["metadata"]["resourceVersion"] != seen.version):
+            self._attempts.failed(namespace, seen.uid, "the pod keeps changing", is_refusal=False)
+            return True
+        if (
+            pod is None
+            or pod["metadata"]["uid"] != seen.uid
+            or not self._may_go(virtual, self._cache.judged(pod))
+        ):
+            return True
+        patch = overflow.grant_patch(pod, virtual, self._attempts.may_label(owner_of(pod)))
+        self._attempts.begin(seen.uid)
+        place = place or Place(key)
+        was_in_doubt, place.is_in_doubt = place.is_in_doubt, True  # also if this task is cancelled
+        try:
+            await self._client.patch(pod_path(key), patch)
+        except (ApiError, UnreachableError) as error:
+            place.is_in_doubt = was_in_doubt or not _is_answered(error)
+            if is_refusal(error):
+                log.warning("cannot let a pod overflow", extra={"pod": key, "error": str(error)})
+            self._attempts.failed(namespace, seen.uid, f"the change is refused: {error}", is_refusal(error))
+            return False
+        self._landed(virtual, key, seen.uid)
+        return True
+
+    def _report(
+        self, virtual: VirtualNode, due: Mapping[str, Waiting], taken: int, waiting: int, is_full: bool
+    ) -> None:
         full = f'the virtual node "{virtual.name}" has its maxOverflowPods of {virtual.max_overflow_pods}'
         would = f'audit: it would overflow to the virtual node "{virtual.name}"'
-        told, news = set(), []
-        for key, pod, verdict in due:
-            refusal = self._refused[key][1] if key in self._refused else None
-            if why := verdict.obstacle or (would if verdict.is_audit else refusal or (is_full and full)):
-                if (pod.uid, why) in self._told.get(virtual.name, ()):
-                    told.add((pod.uid, why))
-                else:
-                    news.append((key, pod.uid, why))
-        events = self._leader.events
-        for key, uid, why in islice(news, max(_BATCH - events.backlog, 0)):
-            reason = "WouldOverflow" if why is would else "CannotOverflow"
-            events.record(_reference(key, uid), reason, why, warning=why is not would, once=True)
-            told.add((uid, why))
-        self._told[virtual.name] = told
-        if news:  # Thousands at once would be dropped, so the rest follow.
+
+        def hindrances() -> Iterator[Hindrance]:
+            for key, (uid, _, _, verdict) in due.items():
+                if verdict and verdict.obstacle:
+                    yield Hindrance(key, uid, verdict.obstacle)
+                elif verdict and verdict.is_audit:
+                    yield Hindrance(key, uid, would, is_audit=True)
+                elif why := self._attempts.why_aside(uid) or (full if is_full else None):
+                    yield Hindrance(key, uid, why)
+
+        self._reports.count(virtual.name, taken, waiting)
+        if self._reports.tell(virtual.name, hindrances()):
             self._queue.add_after(virtual.name, 1)
 
 
-def _is_claim(pod: Holder, virtual: VirtualNode) -> bool:
-    return pod.virtual_node == virtual.name and not pod.has_overflowed
+def _namespace(key: str) -> str:
+    return key.partition("/")[0]
 
 
-def _path(key: str) -> str:
-    namespace, _, name = key.partition("/")
-    return f"/api/v1/namespaces/{namespace}/pods/{name}"
-
-
-def _reference(key: str, uid: str) -> Json:
-    namespace, _, name = key.partition("/")
-    return {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid}
+def _is_answered(error: Exception) -> bool:
+    """Whether the API server has settled the patch: it is refused, or the pod has changed or gone."""
+    return is_refusal(error) or (isinstance(error, ApiError) and error.status in (404, 409))

@@ -1,76 +1,99 @@
 """What the overflow controller remembers of pods and nodes. A pod is judged as it comes, and not kept."""
 
 import asyncio
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
+from webhook.controllers.scope import Scope
 from webhook.placement import overflow
 from webhook.placement.decision import NamespaceUnknownError
-from webhook.placement.overflow import OVERFLOW_LABEL, LiveNode, Verdict
+from webhook.placement.overflow import OVERFLOW_LABEL, Verdict
+from webhook.placement.places import runs_by_label
 from webhook.policy.compiled import Policy, VirtualNode
 from webhook.runtime.namespaces import Namespaces
 from webhook.scheduling.names import Json
-from webhook.scheduling.pods import UNFINISHED_PODS
+from webhook.scheduling.nodes import Node
+from webhook.scheduling.pods import UNFINISHED_PODS, controller_of
 
 PODS = "/api/v1/pods"
 _BETWEEN_LISTS = 1.0
 
 
 class Waiting(NamedTuple):
-    """An unschedulable pod."""
+    """A pod that has no node."""
 
     uid: str
+    version: str
     created: str
     verdict: Verdict | None
 
 
-class Holder(NamedTuple):
-    """An unfinished pod with the label."""
+class Labelled(NamedTuple):
+    """An unfinished pod with the label, whoever put it there."""
 
     uid: str
-    virtual_node: str
+    virtual_node: VirtualNode | None  # the one that the label names, if the pod may run there
     node_name: str
-    has_overflowed: bool
+    owner: int | None
+
+
+def pod_path(key: str) -> str:
+    namespace, _, name = key.partition("/")
+    return f"/api/v1/namespaces/{namespace}/pods/{name}"
+
+
+def owner_of(pod: Json) -> int | None:
+    """Returns a number for the pod's controller. The pod's author chooses the uid, and so its length."""
+    controller = controller_of(pod["metadata"])
+    return hash((pod["metadata"]["namespace"], controller.get("uid"))) if controller else None
+
+
+def is_abandoned(pod: Json) -> bool:
+    """Whether the pod was deleted before it got a node. Only a finalizer keeps it, and it will never run."""
+    return bool(pod["metadata"].get("deletionTimestamp")) and not pod["spec"].get("nodeName")
 
 
 class Cache:
-    """For one policy. `on_overflow` hears of each pod that overflows after the first list."""
+    """For one policy. `on_labelled` hears of each change to a pod with the label."""
 
     def __init__(
         self,
         client: Client,
         policy: Policy,
         namespaces: Namespaces,
+        scope: Scope,
         on_change: Callable[[], None],
-        on_overflow: Callable[[str, Holder], None],
+        on_labelled: Callable[[str, Labelled | None, Labelled | None], None],
     ) -> None:
         self.policy, self.targets = policy, overflow.overflow_nodes(policy)
-        self._namespaces, self._on_change, self._on_overflow = namespaces, on_change, on_overflow
-        self._virtual: dict[str, LiveNode] = {}
+        self._namespaces, self._scope, self._on_change = namespaces, scope, on_change
+        self._virtual: dict[str, Node] = {}
         self._is_outdated = False
         self._changed_namespaces: set[str] = set()
         self._nodes = Informer(client, "/api/v1/nodes", slim=self._node, on_change=self._node_changed)
-        labelled = {"labelSelector": OVERFLOW_LABEL, **UNFINISHED_PODS}
-        self._holders = Informer(
-            client, PODS, params=labelled, slim=self.holder, on_change=self._holder_changed
+        with_label = {"labelSelector": OVERFLOW_LABEL, **UNFINISHED_PODS}
+        self._labelled = Informer(
+            client, PODS, params=with_label, slim=self._labelled_pod, on_change=on_labelled
         )
         unbound = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
         self._waiting = Informer(
-            client, PODS, params=unbound, slim=self._waiting_pod, on_change=lambda *_: on_change()
+            client, PODS, params=unbound, slim=self._unschedulable_pod, on_change=lambda *_: on_change()
         )
-        self.holders, self.waiting = self._holders.items, self._waiting.items
+        self.labelled, self.waiting = self._labelled.items, self._waiting.items
         self.synced = False
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for informer in (self._nodes, self._holders):
+            group.create_task(self._scope.run(self.namespace_changed, self._outdate))
+            await self._scope.synced.wait()
+            for informer in (self._nodes, self._labelled):
                 group.create_task(informer.run())
                 await informer.synced.wait()
             while True:  # Listing again is how verdicts follow the nodes and namespaces that they rest on.
                 self._is_outdated = False
+                self._changed_namespaces.clear()
                 self._waiting.synced.clear()
                 following = group.create_task(self._waiting.run())
                 await self._waiting.synced.wait()
@@ -92,50 +115,63 @@ class Cache:
     def namespace_changed(self, name: str) -> None:
         self._changed_namespaces.add(name)
 
-    def judge(self, pod: Json) -> Verdict | None:
+    def _outdate(self) -> None:
+        self._is_outdated = True
+
+    def judged(self, pod: Json) -> Waiting:
+        metadata, verdict = pod["metadata"], self._verdict(overflow.judge, pod)
+        return Waiting(metadata["uid"], metadata["resourceVersion"], metadata["creationTimestamp"], verdict)
+
+    def bears_out_label(self, virtual: VirtualNode, pod: Json) -> bool:
+        """Whether a labelled pod runs on the virtual node, or waits for it as one that overflowed would."""
+        if pod["spec"].get("nodeName"):
+            return runs_by_label(self.policy, virtual, pod, self._virtual)
+        if not overflow.has_overflowed(self.policy, pod):
+            return False
+        verdict = self._verdict(overflow.verdict_on, pod, self._as_if_ready())
+        return verdict is not None and verdict.route.node is virtual and not verdict.obstacle
+
+    def is_elsewhere(self, virtual: VirtualNode, node_name: str) -> bool:
+        """Whether that node is known, and is not one of the virtual node's."""
+        node = self._nodes.items.get(node_name)
+        return not self.policy.is_node_of(virtual, node) if isinstance(node, Node) else node is not None
+
+    def _as_if_ready(self) -> dict[str, Node]:
+        """Returns the virtual nodes without their passing troubles, which an overflowed pod waits out."""
+        return {
+            name: node._replace(taints=(), ready_since="", is_cordoned=False)
+            for name, node in self._virtual.items()
+        }
+
+    def _verdict(
+        self, judge: Callable[..., Verdict | None], pod: Json, nodes: dict[str, Node] | None = None
+    ) -> Verdict | None:
+        if not self._scope.covers(pod):
+            return None
         namespace = self._namespaces.get(pod["metadata"]["namespace"])
         try:
-            return overflow.judge(self.policy, pod, namespace, self._virtual.values())
+            return judge(self.policy, pod, namespace, nodes or self._virtual)
         except NamespaceUnknownError:  # It is judged again when its namespace comes.
             return None
 
-    def holder(self, pod: Json) -> Holder:
-        label, node_name = overflow.label_of(pod) or "", pod["spec"].get("nodeName") or ""
-        has_overflowed = overflow.has_overflowed(self.policy, pod)
-        return Holder(pod["metadata"]["uid"], sys.intern(label), sys.intern(node_name), has_overflowed)
+    def _node(self, raw: Json) -> Node | bool:
+        """Returns what decides a pod's fit, so that a heartbeat is no change. A real node is just False."""
+        node = Node.parse(raw)
+        return node._replace(version="", records={}, boot="") if self.policy.is_virtual(node) else False
 
-    def places_taken(self, virtual: VirtualNode, holders: Iterable[Holder]) -> int:
-        """A pod that found a real node after all takes none. One on a node that we do not know does."""
-        return sum(
-            each.has_overflowed
-            and each.virtual_node == virtual.name
-            and (each.node_name not in self._nodes.items or each.node_name in self._virtual)
-            for each in holders
-        )
+    def _unschedulable_pod(self, pod: Json) -> Waiting | None:
+        return None if overflow.unschedulable_since(pod) is None else self.judged(pod)
 
-    def _node(self, raw: Json) -> LiveNode | bool:
-        """Of a real node, only that it is there."""
-        node = overflow.live_node(raw)
-        return node if any(overflow.is_node_of(each, node) for each in self.targets.values()) else False
+    def _labelled_pod(self, pod: Json) -> Labelled:
+        may_run = overflow.has_overflowed(self.policy, pod) and not is_abandoned(pod)
+        virtual = self.targets.get(overflow.label_of(pod) or "") if may_run else None
+        return Labelled(pod["metadata"]["uid"], virtual, pod["spec"].get("nodeName") or "", owner_of(pod))
 
-    def _waiting_pod(self, pod: Json) -> Waiting | None:
-        if overflow.unschedulable_since(pod) is None:
-            return None
-        metadata = pod["metadata"]
-        return Waiting(metadata["uid"], sys.intern(metadata["creationTimestamp"]), self.judge(pod))
-
-    def _node_changed(self, name: str, old: LiveNode | bool | None, new: LiveNode | bool | None) -> None:
-        if isinstance(new, LiveNode):
+    def _node_changed(self, name: str, old: Node | bool | None, new: Node | bool | None) -> None:
+        if isinstance(new, Node):
             self._virtual[name] = new
         else:
             self._virtual.pop(name, None)
         if old or new:
-            self._is_outdated = True
-        self._on_change()
-
-    def _holder_changed(self, key: str, old: Holder | None, new: Holder | None) -> None:
-        # Seen here and not where it is written, so that a write whose answer was lost counts too.
-        was_known = old and new and old.uid == new.uid and old.has_overflowed
-        if self.synced and new and new.has_overflowed and not was_known:
-            self._on_overflow(key, new)
+            self._outdate()
         self._on_change()

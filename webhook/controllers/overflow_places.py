@@ -1,0 +1,149 @@
+"""Keeps the record of which pods hold a place under a cap.
+
+A place is recorded on the Lease before its pod is patched, and only by the Lease's holder. The patch holds
+only for a resourceVersion that was read before that. So a patch that lands late, from whichever leader,
+concerns a pod that is counted, or fails because the pod was changed when its place was withdrawn.
+"""
+
+import heapq
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from webhook.cluster.errors import ClusterError
+from webhook.cluster.informer import key_of
+from webhook.controllers.leader import Leader
+from webhook.controllers.overflow_cache import PODS, Cache, Waiting, is_abandoned, pod_path
+from webhook.placement.overflow import OVERFLOW_LABEL, tolerates_node
+from webhook.placement.places import (
+    MOST_PLACES,
+    Record,
+    is_complete,
+    pod_id,
+    records_of,
+    term_of,
+    with_records,
+)
+from webhook.policy.compiled import Policy, VirtualNode
+from webhook.scheduling.names import Json
+from webhook.scheduling.pods import UNFINISHED_PODS
+
+_BETWEEN_READS = 5.0  # of a holder that has no label, and so is in no watch
+_READS_PER_TURN = 200
+
+
+@dataclass(slots=True)
+class Place:
+    key: str
+    is_in_doubt: bool = False  # whether a patch of its pod may still be on its way
+    read_at: float = 0.0  # when the pod is next read; 0 while the watch shows it, or it awaits its patch
+
+
+class Places:
+    """For one term as leader."""
+
+    def __init__(self, leader: Leader) -> None:
+        self._leader, self._client = leader, leader.client
+        self._held: dict[str, dict[str, Place]] = {}  # by virtual node, then by the pod's uid
+        self._stored: dict[str, frozenset[str] | None] = {}  # what the Lease is known to say
+
+    @property
+    def spare(self) -> int:
+        """How many more places the record can hold."""
+        return MOST_PLACES - sum(map(len, self._held.values()))
+
+    async def held(self, cache: Cache, virtual: VirtualNode) -> dict[str, Place]:
+        """Returns the places by the pod's uid. The caller changes them, and then calls `store`."""
+        if virtual.name not in self._held:
+            self._held[virtual.name] = await self._load(cache, virtual)
+        return self._held[virtual.name]
+
+    async def review(
+        self, cache: Cache, virtual: VirtualNode, on_taken: Callable[[str, str], None]
+    ) -> dict[str, Waiting]:
+        """Frees the places of pods that have ended. Returns the pods that have a place but no tolerations.
+
+        `on_taken` is given the key and the uid of each pod that is read and has overflowed.
+        """
+        held, now = self._held[virtual.name], time.time()
+        due = []
+        for uid, place in held.items():
+            seen = cache.labelled.get(place.key)
+            is_shown = seen is not None and seen.uid == uid and seen.virtual_node is virtual
+            if seen and is_shown and not cache.is_elsewhere(virtual, seen.node_name):
+                place.read_at = 0.0
+            elif place.read_at <= now:
+                due.append(uid)
+        reserved = {}
+        for uid in heapq.nsmallest(_READS_PER_TURN, due, key=lambda uid: held[uid].read_at):
+            place = held[uid]
+            pod = await self._client.find(pod_path(place.key))
+            if pod is None or pod["metadata"]["uid"] != uid or _needs_no_place(cache, virtual, pod):
+                del held[uid]
+            elif pod["spec"].get("nodeName") or tolerates_node(pod, virtual):
+                place.read_at = time.time() + _BETWEEN_READS
+                on_taken(place.key, uid)
+            else:
+                reserved[place.key] = cache.judged(pod)
+        return reserved
+
+    def next_review(self, cache: Cache, virtual: VirtualNode) -> float | None:
+        """Returns when the first pod that no watch shows is to be read."""
+        held = self._held[virtual.name].values()
+        return min((p.read_at for p in held if p.read_at or p.key not in cache.labelled), default=None)
+
+    async def store(self, policy: Policy, virtual: VirtualNode, must_lead: bool = False) -> None:
+        """Brings the Lease up to date. With `must_lead` it is read even if nothing has changed.
+
+        A virtual node without a cap has no record, so its holders are found by their label if it gets one.
+        """
+        name = virtual.name
+        if virtual.max_overflow_pods is None:
+            self._held.pop(name, None)
+        pods = frozenset(map(pod_id, self._held[name])) if name in self._held else None
+        if name in self._stored and self._stored[name] == pods and not must_lead:
+            return
+        self._stored.pop(name, None)  # A write whose answer is lost may have landed.
+        lease = await self._own_lease()
+        before = records_of(lease)
+        records = {
+            key: record for key, record in before.items() if key in policy.virtual_nodes.keys() - {name}
+        }
+        if pods is not None:
+            records[name] = Record(term_of(lease), pods)
+        if records != before:
+            await self._client.replace(self._leader.lease_path, with_records(lease, records))
+        self._stored[name] = pods
+
+    async def _own_lease(self) -> Json:
+        lease = await self._client.get(self._leader.lease_path)
+        if lease["spec"].get("holderIdentity") != self._leader.identity:
+            raise ClusterError("another replica holds the Lease")
+        return lease
+
+    async def _load(self, cache: Cache, virtual: VirtualNode) -> dict[str, Place]:
+        """Finds the recorded pods. Only where there is no complete record does the label count too."""
+        lease = await self._own_lease()
+        record = records_of(lease).get(virtual.name)
+        goes_by_label = record is None or not is_complete(record, lease)
+        missing = set(record.pods if record else ())
+        held: dict[str, Place] = {}
+
+        async def search(selectors: dict[str, str], by_label: bool) -> None:
+            async for page in self._client.pages(PODS, selectors | UNFINISHED_PODS):
+                for pod in page["items"]:
+                    uid = pod["metadata"]["uid"]
+                    is_adopted = by_label and len(held) < self.spare and cache.bears_out_label(virtual, pod)
+                    if is_adopted or pod_id(uid) in missing:
+                        missing.discard(pod_id(uid))
+                        held[uid] = Place(key_of(pod), is_in_doubt=True)
+
+        await search({"labelSelector": f"{OVERFLOW_LABEL}={virtual.name}"}, goes_by_label)
+        if missing:  # They have ended, or have lost the label, or have not got it yet.
+            await search({}, False)
+        return held
+
+
+def _needs_no_place(cache: Cache, virtual: VirtualNode, pod: Json) -> bool:
+    has_ended = pod["status"].get("phase") in ("Succeeded", "Failed") or is_abandoned(pod)
+    return has_ended or cache.is_elsewhere(virtual, pod["spec"].get("nodeName") or "")
