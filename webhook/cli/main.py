@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import os
 import sys
 from typing import Any
 
@@ -32,17 +31,6 @@ _COMMANDS = {
 }
 
 
-def _import_aiohttp_lean() -> None:
-    """Saves 3 MiB: the public CAs, for a TLS context that Usher never uses, and the C++ runtime."""
-    before = dict(os.environ)
-    lean = {"SSL_CERT_FILE": os.devnull, "FROZENLIST_NO_EXTENSIONS": "1"}
-    os.environ.update(lean)
-    importlib.import_module("aiohttp")
-    for name in lean:
-        del os.environ[name]
-    os.environ.update(before)
-
-
 class _Usher(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -50,8 +38,6 @@ class _Usher(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        if cmd_name in ("serve", "control"):
-            _import_aiohttp_lean()
         command: click.Command = getattr(importlib.import_module(f"webhook.cli.{cmd_name}"), cmd_name)
         return command
 
