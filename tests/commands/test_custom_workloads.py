@@ -75,6 +75,7 @@ PATTERN = {"rules": [{"mutate": {"patchStrategicMerge": {"spec": {"template": RO
     ("subject", "why"),
     [
         (custom(*ROLLOUT, workloadRef={"kind": "Deployment", "name": "a"}), "workloadRef"),
+        (custom("app/v1", "Deployment", template=ROUTED), 'its apiVersion "app/v1"'),
         (custom("monitoring.coreos.com/v1", "Prometheus", replicas=2), "no pod template"),
         (custom("kyverno.io/v1", "ClusterPolicy", **PATTERN), "no pod template"),
         (custom(*CLONE_SET, podTemplate={"spec": {"containers": [{"name": "a"}]}}), "without an image"),

@@ -143,6 +143,9 @@ def test_scalars_mean_what_they_do_to_kubectl_before_and_after():
         (b"", "no Kubernetes object in in.yaml"),
         (b"Error: chart not found", "in.yaml:1: this is not a Kubernetes object"),
         (b"kind: Pod\n\tspec: {}", "indent with spaces"),
+        (b"```yaml\nkind: Pod\n```", "remove the Markdown fence"),
+        ("apiVersion:\xa0v1\nkind: Pod".encode(), "the line above holds a no-break space"),
+        (b'// a pod\n{\n  "kind": "Pod"\n}', "// does not begin a comment"),
         (b"kind: Pod\n", "Pod: it has no spec"),
         (b"kind: Pod\nspec: {tolerations: all}", "spec.tolerations must be a list"),
         (b"kind: Node\n", "it has no metadata.name"),
@@ -155,6 +158,11 @@ def test_unreadable_input_is_named_and_nothing_is_printed(data, message):
     result = usher("mutate", "in.yaml", status=2)
     assert message in result.stderr
     assert result.stdout == ""
+
+
+def test_an_empty_file_among_others_is_named():
+    result = usher("explain", write("in.yaml", pod()), write("nodes.yaml"))
+    assert "Note: no Kubernetes object in nodes.yaml" in result.stderr
 
 
 def test_stdin_is_read_once():

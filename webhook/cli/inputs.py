@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import click
 
-from webhook.cli.terminal import UnreadableError
+from webhook.cli.terminal import UnreadableError, say
 from webhook.policy.compiled import Policy
 from webhook.policy.load import default_policy, load_file
 from webhook.policy.mistakes import InvalidError
@@ -95,14 +95,20 @@ def read_policy(path: str | None) -> Policy:
 
 def read_objects(paths: Sequence[str]) -> list[Manifest]:
     """A folder stands for the manifests directly in it, as with kubectl. Raises UnreadableError."""
-    try:
-        found = [
-            each for path in _files(paths) for each in read_manifests(read_input(path), source_name(path))
-        ]
-    except InvalidError as error:
-        raise UnreadableError(str(error)) from None
+    found: list[Manifest] = []
+    empty = []
+    for path in _files(paths):
+        try:
+            manifests = read_manifests(read_input(path), source_name(path))
+        except InvalidError as error:
+            raise UnreadableError(str(error)) from None
+        found += manifests
+        if not manifests:
+            empty.append(path)
     if not found:  # In a pipe, the command before has probably failed.
         raise UnreadableError(f"no Kubernetes object in {', '.join(map(source_name, paths))}")
+    for path in empty:
+        say(f"Note: no Kubernetes object in {source_name(path)}", "yellow")
     return found
 
 

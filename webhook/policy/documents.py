@@ -101,6 +101,12 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, text: str, first_line: int) -> 
         message += "; indent with spaces, not tabs"
     elif "\xa0" in lines[index]:
         message += "; the line holds a no-break space"
+    elif lines[index].startswith("```"):
+        message += "; remove the Markdown fence"
+    elif index and "\xa0" in lines[index - 1]:  # The parser notices these two late.
+        message += "; the line above holds a no-break space"
+    elif any(line.lstrip().startswith("//") for line in lines[max(0, index - 2) : index + 1]):
+        message += "; // does not begin a comment"
     return Mistake(first_line + index, "", message)
 
 

@@ -7,7 +7,8 @@ from webhook.policy import teams
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.shape import SHAPES, Path, wrong_type
-from webhook.scheduling.workloads import future_pod, with_claims
+from webhook.scheduling.text import quoted
+from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind, future_pod, with_claims
 
 # A JobSet's is the deepest known: spec.replicatedJobs[].template.spec.template. Deeper ones are
 # usually patterns in some policy, which `mutate` must not change.
@@ -92,6 +93,8 @@ def _is_pod_template(path: Path, value: Json) -> bool:
 
 def why_not_judged(obj: Json) -> list[str]:
     """Returns the reasons why a custom resource may make pods that Usher cannot foresee."""
+    if obj["kind"] in ("Pod", *TEMPLATE_PATHS) and not builtin_kind(obj) and "." not in _group(obj):
+        return [f"its apiVersion {quoted(str(obj['apiVersion']))} is not one of Kubernetes"]
     if not _is_custom(obj):
         return []
     if templates := pod_templates(obj):
