@@ -22,12 +22,13 @@ class LeaderFaults:
             ("Leader paused past its Lease", self.pause),
             (LINK_DIED, self.lose_link),
             ("Leader's link died and hung", self.hang_link),
-            ("Standby's link died, then it led", self.lose_link_of_standby),
+            ("Standby's link died, then it led", lambda: self.lose_link_of_standby(hangs=False)),
+            ("Standby's link died and hung, then it led", lambda: self.lose_link_of_standby(hangs=True)),
         ]
 
-    def lose_link_of_standby(self):
+    def lose_link_of_standby(self, hangs):
         _, standby = self._site.leader_and_standby()
-        self._site.links[standby].die()
+        self._site.links[standby].die(new_connections_hang=hangs)
         self._replace(stop)
 
     def _replace(self, end):
@@ -36,6 +37,7 @@ class LeaderFaults:
             trap.await_fresh_leader()
             trap.lay_bait()
             end(leader)
+            self._site.links[standby].mend()  # If it hung, the Lease and the policy race each other.
             _await_term(standby)
             leader.start()
 

@@ -14,9 +14,9 @@ SHORTEST_TERM, FEWEST_EDITS, LONG_RUN = 900, 100, 1800
 
 def judge(record, seconds):
     rows, problems = [], list(record.problems)
-    for part in (_work(record), _faults(record), _memory(record, seconds)):
-        rows += part[0]
-        problems += part[1]
+    for more_rows, more_problems in (_work(record), _faults(record), _memory(record, seconds)):
+        rows += more_rows
+        problems += more_problems
     return rows, problems
 
 
@@ -43,7 +43,9 @@ def _faults(record):
         if window := next((window for window in record.windows if window.excuses(miss)), None):
             delays[window.fault][miss.kind].append(max(0, miss.time - window.since))
             continue
-        under_way = [each.fault for each in record.episodes if each.began <= miss.time <= each.ended]
+        under_way = [
+            episode.fault for episode in record.episodes if episode.began <= miss.time <= episode.ended
+        ]
         what = f"{miss.kind}, during: {'; '.join(sorted(under_way)) or 'no fault'}"
         unexcused[what] += 1
         problems.setdefault(what, miss.detail[:500])
@@ -53,7 +55,7 @@ def _faults(record):
         told = [
             f"{len(late):,} {kind}, the last after {max(late):.1f} s" for kind, late in delays[fault].items()
         ]
-        rows.append((fault, "; ".join([f"{count} times", *told])))
+        rows.append((fault, "; ".join(["once" if count == 1 else f"{count} times", *told])))
     rows.append(("Misses outside the windows", f"{unexcused.total():,}"))
     return rows, [f"{count} {what}\n  such as: {problems[what]}" for what, count in unexcused.items()]
 

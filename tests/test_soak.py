@@ -49,7 +49,7 @@ def test_a_miss_is_put_down_to_its_window_and_any_other_fails_the_run():
     record.windows = [Window("Replica killed", {UNJUDGED}, bound=10, began=100, since=101)]
     record.misses = [Miss(UNJUDGED, 103, "excused")]
     rows, problems = judge(record, 1800)
-    assert dict(rows)["Replica killed"] == "1 times; 1 pods admitted unjudged, the last after 2.0 s"
+    assert dict(rows)["Replica killed"] == "once; 1 pods admitted unjudged, the last after 2.0 s"
     assert problems == []
 
     record.misses += [Miss(UNJUDGED, 99, "early"), Miss(UNJUDGED, 200, "late"), Miss(UNJUDGED, 103, "x509")]
