@@ -1,5 +1,6 @@
 """Kubeconfigs and credentials, and answers that a healthy API server cannot be made to give."""
 
+import json
 import os
 import sys
 
@@ -7,9 +8,11 @@ import pytest
 import yaml
 from aiohttp import web
 
+from tests.cluster.mocks import ROOT, Seen, serving
 from webhook.cluster import credentials
 from webhook.cluster.client import connect
 from webhook.cluster.errors import ApiError, ClusterError
+from webhook.cluster.proxies import proxy_for
 
 SERVER = "https://127.0.0.1:1"  # never contacted
 
@@ -43,10 +46,10 @@ def file(monkeypatch, tmp_path):
 async def answering(aiohttp_server, file):
     """Makes the kubeconfig of a server that answers with `handler`."""
 
-    async def start(handler, user=None):
+    async def start(handler):
         app = web.Application()
         app.router.add_get("/api", handler)
-        file.write_text(kubeconfig(user, server=str((await aiohttp_server(app)).make_url("/"))))
+        file.write_text(kubeconfig(server=str((await aiohttp_server(app)).make_url("/"))))
 
     return start
 
@@ -67,7 +70,11 @@ MISTAKES = {
     "missing-token": kubeconfig({"tokenFile": "missing-token"}),
     "CA or the client certificate is unusable": kubeconfig(**{"certificate-authority-data": "b29wcw=="}),
     "line break": kubeconfig({"token": "hunter2\nmore"}),
-    "log in first": kubeconfig(plugin("import sys; sys.exit('log in first')")),
+    "did not print a valid ExecCredential": kubeconfig(plugin("print('hunter2')")),
+    'impersonates ("as-groups")': kubeconfig({"token": "hunter2", "as-groups": ["admins"]}),
+    "token: Input should be a valid string": kubeconfig({"token": ["hunter2"]}),
+    "exec.apiVersion: Field required": kubeconfig({"exec": {"command": "login", "args": ["hunter2"]}}),
+    "client-key-data: Base64": kubeconfig({"client-key-data": "hunter2"}),
     "no-such-plugin": kubeconfig({"exec": {**plugin("")["exec"], "command": "no-such-plugin"}}),
 }
 
@@ -81,6 +88,13 @@ async def test_a_mistake_is_named_in_one_line_without_the_token(cause, file):
     assert cause in message
     assert message.isprintable()
     assert "hunter2" not in message
+
+
+async def test_a_plugin_that_fails_is_heard(file, capfd):
+    file.write_text(kubeconfig(plugin("import sys; sys.exit('log in first')")))
+    with pytest.raises(ClusterError, match="failed with exit code 1"):
+        await connect(str(file))
+    assert "log in first" in capfd.readouterr().err
 
 
 async def test_a_missing_file_is_named(file):
@@ -106,17 +120,58 @@ async def test_the_first_of_several_files_wins(monkeypatch, tmp_path):
         assert (current.context, current.server, chosen.server) == ("a", SERVER, SERVER + "0")
 
 
-async def test_a_plugin_is_asked_again_when_its_token_has_expired(answering, tmp_path):
-    async def echo(request):
-        return web.json_response({"sent": request.headers["Authorization"]})
+@pytest.fixture
+def server(tmp_path):
+    (tmp_path / "ca.crt").write_text(ROOT.pem)
+    with serving(tmp_path) as server:
+        yield server
 
+
+async def sent_twice(server, file, user, userinfo=""):
+    """Returns the Authorization headers of two requests."""
+    url = f"https://{userinfo}127.0.0.1:{server.server_port}"
+    file.write_text(kubeconfig(user, server=url, **{"certificate-authority": "ca.crt"}))
+    async with await connect(None) as client:
+        assert "@" not in client.server
+        await client.get("/api")
+        await client.get("/api")
+    return [seen.authorization for seen in server.seen]
+
+
+@pytest.mark.parametrize(
+    ("expiry", "token"), [("2999-01-01T00:00:00Z", "saved"), ("2001-01-01T00:00:00Z", "new")]
+)
+async def test_the_gcp_provider_asks_gcloud_once_its_token_has_expired(server, file, expiry, token):
+    answer = json.dumps({"credential": {"access_token": "new", "token_expiry": "2999-01-01T00:00:00Z"}})
+    config = {"access-token": "saved", "expiry": expiry, "cmd-path": "echo", "cmd-args": f"'{answer}'"}
+    user = {"auth-provider": {"name": "gcp", "config": config}}
+    assert await sent_twice(server, file, user) == [f"Bearer {token}"] * 2
+
+
+async def test_a_password_in_the_url_is_sent_but_not_shown(server, file):
+    assert await sent_twice(server, file, {"token": ""}, "a:b@") == ["Basic YTpi"] * 2
+
+
+async def test_a_plugin_is_asked_again_when_its_token_has_expired(server, file):
     program = """import json, uuid
 status = {"token": uuid.uuid4().hex, "expirationTimestamp": "2001-01-01T00:00:00Z"}
 print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1beta1", "kind": "ExecCredential",
                   "status": status}))"""
-    await answering(echo, plugin(program))
-    async with await connect(None) as client:
-        assert await client.get("/api") != await client.get("/api")
+    first, second = await sent_twice(server, file, plugin(program))
+    assert first != second
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+async def test_a_pod_reaches_the_api_server_in_either_address_family(host, monkeypatch, tmp_path):
+    for name, text in {"token": "mounted\n", "ca.crt": ROOT.pem, "namespace": "usher"}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    with serving(tmp_path, host) as server:
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", host)
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
+        async with await connect(None) as client:
+            await client.get("/api")
+    assert (client.namespace, server.seen) == ("usher", [Seen("Bearer mounted")])
 
 
 async def test_a_pod_without_its_token_is_told_so(monkeypatch, tmp_path):
@@ -129,7 +184,7 @@ async def test_a_pod_without_its_token_is_told_so(monkeypatch, tmp_path):
 
 async def test_a_gateway_in_the_way_gives_a_short_error_with_its_retry_after(answering):
     answers = [
-        web.Response(status=429, text="<html>\n\x1b[2Jbusy" + "x" * 9000, headers={"Retry-After": "7"}),
+        web.Response(status=429, text="<html>\n\x1b[2Jbusy" + "x" * 9000, headers={"Retry-After": "70"}),
         web.Response(text="<html>Please log in"),
     ]
 
@@ -140,7 +195,7 @@ async def test_a_gateway_in_the_way_gives_a_short_error_with_its_retry_after(ans
     async with await connect(None) as client:
         with pytest.raises(ApiError, match=r"^<html> \[2Jbusyx{,200} \(HTTP 429 for GET /api\)$") as raised:
             await client.get("/api")
-        assert raised.value.retry_after == 7
+        assert raised.value.retry_after == 70  # too long to wait for
         with pytest.raises(ClusterError, match="is not a JSON object"):
             await client.get("/api")
 
@@ -153,9 +208,12 @@ async def test_a_gateway_in_the_way_gives_a_short_error_with_its_retry_after(ans
         ("10.96.0.1", False),
         ("a.internal", False),
         ("[::1]", False),
+        ("[fd00::1]", False),
+        ("api.corp.test", False),
+        ("corp.test", True),
     ],
 )
 def test_the_proxy_is_chosen_as_kubectl_does(host, proxied, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.example:3128")
-    monkeypatch.setenv("NO_PROXY", ".internal, 10.0.0.0/8")
-    assert credentials.proxy_for(f"https://{host}:443") == ("http://proxy.example:3128" if proxied else None)
+    monkeypatch.setenv("NO_PROXY", ".internal, 10.0.0.0/8,[fd00::1]:443,*.corp.test")
+    assert proxy_for(f"https://{host}:443") == ("http://proxy.example:3128" if proxied else None)

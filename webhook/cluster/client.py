@@ -1,4 +1,4 @@
-"""Requests to the API server, in raw JSON: the typed models would triple a replica's memory."""
+"""Requests to the API server, in raw JSON: typed models of the API would triple a replica's memory."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,8 @@ import copy
 import json
 import os
 import random
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -17,6 +18,7 @@ import orjson
 from webhook.cluster import credentials
 from webhook.cluster.credentials import Credentials
 from webhook.cluster.errors import ApiError, ClusterError, UnreachableError
+from webhook.cluster.failures import read_refusal, reason_of, refusal_of
 from webhook.cluster.freshness import Freshness
 from webhook.cluster.kubeconfig import default_files, read_context
 from webhook.cluster.lists import CHUNK, ListCutter
@@ -31,6 +33,7 @@ _TIMEOUT = 30.0
 _CONNECT_TIMEOUT = 5.0
 _PAGE_SIZE = 250  # a page of pods parses in milliseconds
 _SMALLEST_PAGE = 4
+_ATTEMPTS = 10  # of a request that is told to come back later
 _ROUTINE = (404, 409, 410)
 # The server ends each watch in this time, so a longer silence means that the connection is dead.
 _WATCH_SECONDS = (4, 5)
@@ -59,7 +62,7 @@ async def connect(
 
     async def reload() -> Credentials:
         current = read_context(files, chosen.name)
-        if current.cluster["server"] != chosen.cluster["server"]:
+        if current.cluster.server != chosen.cluster.server:
             raise ClusterError(f'context "{chosen.name}" now names another server; restart to use it')
         return await credentials.from_context(current)
 
@@ -184,16 +187,13 @@ class Client:
                 for line in filter(None, lines):
                     event = await self._parse(line, path)
                     if event.get("type") == "ERROR":
-                        raise _refusal(f"watch {path}", event["object"].get("code", 500), event["object"])
+                        raise refusal_of(f"watch {path}", event["object"].get("code", 500), event["object"])
                     yield event
                     del event  # or two objects would be in memory at once
 
     async def _call(
         self, method: str, path: str, params: Params | None, body: object, seconds: float = _TIMEOUT
     ) -> Json:
-        if method != "GET":
-            for check in self._write_checks:
-                check()
         limits = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_TIMEOUT)
         async with self._exchange(method, path, params, body, limits) as response:
             return await self._parse(await response.read(), path)
@@ -208,16 +208,34 @@ class Client:
         if method == "PATCH":
             flavour = "json" if isinstance(body, list) else "merge"
             request = request._replace(content_type=f"application/{flavour}-patch+json")
+        gives_up_at = time.monotonic() + (limits.total or _TIMEOUT)
+        for attempt in range(1, _ATTEMPTS + 1):
+            if method != "GET":
+                for check in self._write_checks:
+                    check()
+            with self._reporting_failures():
+                async with self._transport.exchange(request) as response:
+                    if response.status < 300:
+                        yield response
+                        return
+                    refusal = await read_refusal(f"{method} {path}", response)
+            self._count(refusal)
+            # A 429 says that nothing was done, so a write too can be sent again.
+            pause = refusal.retry_after if refusal.status == 429 else None
+            if pause is None or attempt == _ATTEMPTS or time.monotonic() + pause >= gives_up_at:
+                raise refusal
+            await asyncio.sleep(pause)
+
+    @contextlib.contextmanager
+    def _reporting_failures(self) -> Iterator[None]:
         try:
-            async with self._transport.exchange(request) as response:
-                if response.status >= 300:
-                    raise await _read_refusal(f"{method} {path}", response)
-                yield response
+            yield
         except (aiohttp.ClientError, OSError) as cause:
-            reason = "no answer in time" if isinstance(cause, TimeoutError) else str(cause) or repr(cause)
-            unreachable = UnreachableError(f"cannot reach the API server at {self.server}: {reason}")
+            unreachable = UnreachableError(
+                f"cannot reach the API server at {self.server}: {reason_of(cause)}"
+            )
             self._count(unreachable)
-            raise unreachable from cause
+            raise unreachable from None
         except ClusterError as error:
             self._count(error)
             raise
@@ -247,24 +265,3 @@ def _metadata_of_piece(of_answer: Json, unread: int) -> Json:
     if "remainingItemCount" in metadata:  # Only an answer that is full has it.
         metadata["remainingItemCount"] += unread
     return metadata
-
-
-async def _read_refusal(request: str, response: aiohttp.ClientResponse) -> ApiError:
-    text = await response.read()
-    try:
-        status = orjson.loads(text)
-    except orjson.JSONDecodeError:
-        status = None
-    if not isinstance(status, dict):
-        status = {"message": text[:200].decode(errors="replace")}
-    return _refusal(request, response.status, status, response.headers.get("Retry-After"))
-
-
-def _refusal(request: str, code: int, status: Json, retry_after: str | None = None) -> ApiError:
-    message = str(status.get("message") or "no reason given")
-    if code == 401:
-        message = f"the API server does not accept the credentials ({message})"
-    elif code == 403 and " cannot " in message:  # RBAC's words hold the user, verb, resource and namespace.
-        message = f"missing permission: {message}"
-    wait = retry_after or str((status.get("details") or {}).get("retryAfterSeconds"))
-    return ApiError(code, f"{message} (HTTP {code} for {request})", float(wait) if wait.isdecimal() else None)

@@ -1,19 +1,22 @@
-"""Picking one context out of kubeconfig files, by kubectl's rules.
+"""Picking one context out of kubeconfig files, by kubectl's rules. No error quotes a secret."""
 
-The `kubernetes` package merges files the other way round (the last current-context wins), fails on
-an empty one, and quotes whole user entries, tokens included, in its errors.
-"""
-
+import contextlib
+import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import yaml
+from pydantic import ValidationError
 
+from webhook.cluster.entries import Cluster, User
 from webhook.cluster.errors import ClusterError
 
+Entry = TypeVar("Entry", Cluster, User)
+
+_IMPERSONATION = ("as", "as-uid", "as-groups", "as-user-extra")
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
@@ -21,8 +24,8 @@ _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 class Context:
     name: str
     namespace: str
-    cluster: dict[str, Any]
-    user: dict[str, Any] = field(repr=False)
+    cluster: Cluster = field(repr=False)
+    user: User = field(repr=False)
 
 
 def default_files() -> list[Path]:
@@ -49,9 +52,30 @@ def read_context(files: list[Path], name: str | None) -> Context:
     user = entry("user", context["user"]) if context.get("user") else {}
     if not _is_url(str(cluster.get("server"))):
         raise ClusterError(f'{where}: the server of cluster "{context["cluster"]}" is not an https:// URL')
-    if "as" in user:  # Ignoring it would act with other rights than the file asks for.
-        raise ClusterError(f'{where}: user "{context["user"]}" impersonates ("as"), which is not supported')
-    return Context(name, str(context.get("namespace", "default")), cluster, user)
+    for key in _IMPERSONATION:
+        if key in user:  # Ignoring it would act with other rights than the file asks for.
+            raise ClusterError(
+                f'{where}: user "{context["user"]}" impersonates ("{key}"), which is not supported'
+            )
+    url = urlsplit(cluster["server"])
+    if url.username is not None:  # A password in the URL would show in every message.
+        cluster = cluster | {"server": url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()}
+        user = user or {"username": unquote(url.username), "password": unquote(url.password or "")}
+    return Context(
+        name,
+        str(context.get("namespace", "default")),
+        _checked(Cluster, cluster, f'{where}: cluster "{context["cluster"]}"'),
+        _checked(User, user, f'{where}: user "{context.get("user")}"'),
+    )
+
+
+def _checked(model: type[Entry], entry: dict[str, Any], where: str) -> Entry:
+    try:
+        return model.model_validate(entry)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = "Input should be a mapping" if first["type"] == "model_type" else first["msg"]
+        raise ClusterError(f"{where}: {'.'.join(map(str, first['loc']))}: {problem}") from None
 
 
 def _is_url(text: str) -> bool:
@@ -64,17 +88,22 @@ def _is_url(text: str) -> bool:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as stream:
-            document: object = next(filter(None, yaml.safe_load_all(stream)), {})
+        document = _parse(path.read_bytes())
     except OSError as error:
         raise ClusterError(f"cannot read kubeconfig {path}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f" at line {mark.line + 1}" if mark else ""
         raise ClusterError(f"kubeconfig {path} is not valid YAML{line}") from None
     if not isinstance(document, dict):
         raise ClusterError(f"kubeconfig {path} is not a mapping")
     return document
+
+
+def _parse(text: bytes) -> object:
+    with contextlib.suppress(ValueError):  # JSON may be indented with tabs, which YAML forbids.
+        return json.loads(text)
+    return next(filter(None, yaml.safe_load_all(text)), {})
 
 
 def _entries(documents: list[tuple[Path, dict[str, Any]]], kind: str) -> dict[str, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""HTTP to the API server: connections, credentials that expire, and requests to try again later."""
+"""HTTP to the API server: connections that may die, and credentials that expire."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,17 @@ class Request(NamedTuple):
     content_type: str = "application/json"
 
 
+def _session_for(credentials: Credentials) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=credentials.tls), read_bufsize=2**16)
+
+
 class Transport:
     def __init__(self, first: Credentials, reload: Callable[[], Awaitable[Credentials]]) -> None:
         self.server = first.server
         self._credentials = first
         self._reload = reload
         self._reloading = asyncio.Lock()
-        self._session = first.session()
+        self._session = _session_for(first)
         self._requests = Counter({self._session: 0})  # An older session may still carry a watch.
 
     async def close(self) -> None:
@@ -36,7 +40,7 @@ class Transport:
 
     def reconnect(self) -> None:
         """Sends later requests over new connections: where one has died silently, so have the idle ones."""
-        self._session = self._credentials.session()
+        self._session = _session_for(self._credentials)
         self._requests[self._session] = 0
 
     @contextlib.asynccontextmanager
@@ -70,6 +74,7 @@ class Transport:
                 headers=headers,
                 data=request.body,
                 timeout=request.limits,
+                proxy=credentials.proxy,
                 server_hostname=credentials.server_name,
             ) as response:
                 yield response
@@ -90,5 +95,5 @@ class Transport:
         async with self._reloading:
             if self._credentials is used:  # else another request has just done it
                 self._credentials = await self._reload()
-                if self._credentials.tls_digest != used.tls_digest:
+                if self._credentials.tls is not used.tls:
                     self.reconnect()

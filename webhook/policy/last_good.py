@@ -39,6 +39,8 @@ class Served(NamedTuple):
     policy: Policy | None  # None where there is no good one, not even a copy
     problem: str | None = None  # what is wrong with the ConfigMap; may be several lines
     override: str | None = None  # the mode that the annotation sets
+    is_missing: bool = False  # the ConfigMap does not exist
+    is_fallback: bool = False  # it holds no valid policy, so `policy` is the last good one, if any
 
 
 def content_of(configmap: Json, source: str) -> Content:
@@ -90,7 +92,13 @@ def served(configmap: Json | None, copy: Json | None, source: str) -> Served:
     if policy is None and mode == "Disabled":
         policy = load_policy(b"mode: Disabled", source)
     problems = filter(None, [problem, current.mode_problem if current else None])
-    return Served(policy and with_mode(policy, mode), "\n".join(problems) or None, mode)
+    return Served(
+        policy and with_mode(policy, mode),
+        "\n".join(problems) or None,
+        mode,
+        is_missing=current is None,
+        is_fallback=problem is not None,
+    )
 
 
 def to_store(
