@@ -22,7 +22,7 @@ from webhook.cli.serve import serve
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
 _BLOCK = re.compile(r"^ *```(\w+)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-_NEEDS_A_CLUSTER = re.compile(r"kubectl|usher (doctor|audit|cleanup|explain pod/)")
+_NEEDS_A_CLUSTER = re.compile(r"--cluster|kubectl|usher (doctor|audit|cleanup|explain pod/)")
 
 
 def blocks(language):

@@ -151,7 +151,7 @@ async def test_other_paths_and_methods(webhook):
 async def test_its_own_fault_is_a_500_whose_log_quotes_nothing(webhook, monkeypatch, caplog):
     secret = "hunter" + "2"
 
-    def broken(*_):
+    def broken(*_, **__):
         raise ValueError(secret)
 
     monkeypatch.setattr(admission, "place_pod", broken)

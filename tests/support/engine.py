@@ -8,6 +8,7 @@ import jsonpatch
 from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
 from webhook.policy.load import load_file
+from webhook.scheduling.nodes import Node
 
 
 def rule(name="rule", match=None, **fields):
@@ -18,10 +19,14 @@ def policy(*rules, **top):
     return load_file(json.dumps({"rules": rules, **top}).encode(), "policy.json")
 
 
-def admit(compiled, pod, namespace="default", labels=None):
+def known(nodes):
+    return {node["metadata"]["name"]: Node.parse(node) for node in nodes}
+
+
+def admit(compiled, pod, namespace="default", labels=None, nodes=(), user=None):
     """The decision, and the pod as a strict patch library leaves it."""
     untouched = copy.deepcopy(pod)
-    decision = place_pod(compiled, pod, Namespace(namespace, labels))
+    decision = place_pod(compiled, pod, Namespace(namespace, labels), nodes=known(nodes), user=user)
     assert pod == untouched
     return decision, jsonpatch.apply_patch(pod, json.loads(json.dumps(decision.patch)))
 

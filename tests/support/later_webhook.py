@@ -19,14 +19,15 @@ NAME = "zz-later"  # Webhooks are called in the order of their names.
 
 @contextlib.contextmanager
 def later_webhook(api, namespace, patch):
-    """Applies `patch` to every new pod of one namespace."""
+    """Applies `patch` to every new pod of one namespace: a JSON patch, or a function that gives a pod's."""
     calls = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             calls.append(request := review.pop("request"))
-            encoded = base64.b64encode(json.dumps(patch).encode()).decode()
+            operations = patch(request["object"]) if callable(patch) else patch
+            encoded = base64.b64encode(json.dumps(operations).encode()).decode()
             review["response"] = {
                 "uid": request["uid"],
                 "allowed": True,

@@ -68,7 +68,9 @@ def calls_of(work):
             rules(2, nodeAffinity={"preferred": [{"weight": 1, "preference": WIDE}]}), pod(), id="preferences"
         ),
         pytest.param(
-            [rule(excludeHosts=VALUES), *rules(99, mode="Audit", nodeSelector={"k": "b"})], pod(), id="audits"
+            [rule(excludeHosts=VALUES), rule("b", mode="Audit", nodeAffinity={"required": ZONES})],
+            pod(),
+            id="audits",
         ),
     ],
 )
@@ -80,6 +82,14 @@ def test_a_review_gives_up_early(written, subject):
     assert TOO_MUCH in (decision.denial or decision.warnings[-1].text)
     assert calls < 1_000_000
     assert len(json.dumps(decision.patch)) < 2**20
+
+
+def test_audited_rules_are_put_into_words_only_so_far():
+    audited = [rule(f"r{number}", mode="Audit", nodeSelector={f"k{number}": "b"}) for number in range(99)]
+    compiled = compile_team_policy(team_policy("a", rule(excludeHosts=VALUES), *audited), EMPTY)
+    calls, decision = calls_of(lambda: place_pod(EMPTY, pod(), Namespace("team", {}, compiled.rules)))
+    assert decision.warnings[-1].text.endswith("would change the pod's nodeAffinity")
+    assert calls < 1_000_000
 
 
 def test_a_team_does_not_use_up_the_work_of_the_cluster():

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.engine import admit, policy, rule, warnings
-from tests.support.objects import affinity, container, expression, pod, term
+from tests.support.objects import affinity, container, expression, pod, term, zun_node
+from webhook.placement.decision import Namespace
+from webhook.placement.engine import place_pod
 from webhook.policy.mistakes import InvalidError
 from webhook.providers.zun import CHECKS
 
@@ -115,6 +117,10 @@ FAILING = {
         ("args", with_a(args=["$(", "$(A)"])),
         ("args", with_a(args=["$$$(A)"])),
         ("command", with_a(command=["$(A)"])),
+        ("args", with_a(args=["$$(A)"])),
+        ("args", main(args=["echo $$"])),
+        ("args", main(args=["--api=$(KUBERNETES_SERVICE_HOST)"])),
+        ("args", main(args=["$(DB_PORT_5432_TCP_ADDR)"])),
     ],
     "extended-resources": [
         ("limits[nvidia.com/gpu]", main(resources={"limits": {"nvidia.com/gpu": 1}})),
@@ -127,6 +133,16 @@ FAILING = {
         ("metadata.name", pod("n" * (237 - len("default-")))),
         ("image", main(image="x:1")),
         ("image", main(image="x" * 256)),
+        *[("metadata.name", pod(name)) for name in ("app.js", "web.json", "index.html", "example.com")],
+        *[
+            ("image", main(image=image))
+            for image in ("Nginx", "Library/nginx", "example.com:5000/Shop/web:1")
+        ],
+        ("workingDir", main(workingDir="/" + "x" * 255)),
+        ("args", main(args=["x" * 33_000] * 2)),
+        ("args", main(args=["é" * 11_000])),
+        ("command", main(command=["x" * 66_000])),
+        ("env", main(env=[{"name": name, "value": "x" * 33_000} for name in "AB"])),
     ],
     "command": [
         ("command", main(command=["nginx"])),
@@ -175,6 +191,7 @@ FAILING = {
         ("supplementalGroups", pod(securityContext={"supplementalGroups": [1]})),
         ("stdin", main(stdin=True)),
         ("tty", main(tty=True)),
+        ("metadata.name", pod("web.prod")),
         ("ephemeralContainers", pod(ephemeralContainers=[container()])),
         ("readinessGates", pod(readinessGates=[{"conditionType": "a"}])),
     ],
@@ -202,9 +219,20 @@ PASSING = {
     ],
     "host-access": [secured(privileged=False), pod(hostNetwork=False), main(ports=[{"containerPort": 80}])],
     "status-env": [main(env=[field_ref("metadata.name"), field_ref("spec.nodeName")])],
-    "command-variables": [with_a(args=["$$(A)", "$(date)", "$A", "$(A", ")"])],
+    "command-variables": [
+        with_a(args=["$(date)", "$A", "$(A", ")"]),
+        pod(containers=[container(args=["$(DB_SERVICE_HOST)"])], enableServiceLinks=False),
+    ],
     "extended-resources": [main(resources={"requests": {"cpu": 1, "memory": "1Gi", "hugepages-2Mi": "0Mi"}})],
-    "names": [pod("n" * (236 - len("default-"))), main(image="xy"), main(image="x" * 255)],
+    "names": [
+        pod("n" * (236 - len("default-"))),
+        main(image="xy"),
+        main(image="x" * 255),
+        pod("web-1.2-x7k2p"),
+        main(image="Example.com/nginx:RC1"),
+        main(image="localhost:5000/nginx:RC1"),
+        main(workingDir="/" + "x" * 254, args=["x" * 64_000], env=[{"name": "A", "value": "x" * 64_000}]),
+    ],
     "command": [main(args=["-g", "$(A)"])],
     "probes": [main(readinessProbe=None)],
     "requests": [main(resources={})],
@@ -269,6 +297,37 @@ def test_the_first_ten_deny_by_default_and_the_others_warn():
 
 def test_a_label_that_another_rule_requires_is_found_too():
     assert "[node-labels] pool In [a]" in warnings(admit(routing(nodeSelector={"pool": "a"}), pod())[0])
+
+
+def test_a_check_that_only_warns_is_not_advised_to_be_set_to_warn():
+    restricted = secured(runAsUser=1000)
+    assert "or set the check to Warn" in admit(routing(), restricted)[0].denial
+    warned = warnings(admit(routing({"security-context": "Warn"}), restricted)[0])
+    assert warned.endswith("; remove it")
+
+
+def test_the_warning_of_a_secret_names_binary_values():
+    secret_value = env(valueFrom={"secretKeyRef": {"name": "s", "key": "k"}})
+    assert "corrupts one that is binary" in warnings(admit(routing(), secret_value)[0])
+
+
+@pytest.mark.parametrize(
+    ("links", "spec", "is_denied"),
+    [(60_000, {}, False), (66_000, {}, True), (66_000, {"enableServiceLinks": False}, False)],
+)
+def test_service_links_count_towards_what_zun_can_store(links, spec, is_denied):
+    denial = place_pod(routing(), pod(**spec), Namespace("shop", service_links=links)).denial
+    assert ("[names] spec.enableServiceLinks" in (denial or "")) == is_denied
+
+
+@pytest.mark.parametrize(("labels", "is_denied"), [({"kubernetes.io/os": "linux"}, False), ({}, True)])
+def test_the_real_nodes_labels_count_where_it_is_known(labels, is_denied):
+    real = zun_node()
+    real["metadata"]["labels"] |= labels
+    selecting = pod(nodeSelector={"kubernetes.io/os": "linux"})
+    assert admit(only("node-labels", "Deny"), selecting)[0].unknown_nodes == {"virtual-kubelet"}
+    decision = admit(only("node-labels", "Deny"), selecting, nodes=[real])[0]
+    assert (bool(decision.denial), decision.unknown_nodes) == (is_denied, set())
 
 
 def test_each_failed_check_is_named_once():

@@ -4,7 +4,17 @@ import jsonpatch
 import pytest
 
 from tests.support.engine import admit, policy, rule, warnings
-from tests.support.objects import affinity, container, expression, pod, required_terms, term, workload
+from tests.support.objects import (
+    ZUN_TAINT,
+    affinity,
+    container,
+    expression,
+    node,
+    pod,
+    required_terms,
+    term,
+    workload,
+)
 from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.decision import Namespace
 from webhook.placement.guard import check_final_pod
@@ -129,6 +139,67 @@ def test_what_happens_to_a_daemon_set(zun, spec, is_patched, warning):
     assert required_terms(after["spec"]["template"]) == ([term(OFF_ZUN)] if is_patched else None)
     assert warning in warnings(decision) if warning else not decision.warnings
     assert place(guarding(**zun), after)[0].patch == []
+
+
+@pytest.mark.parametrize("handling", ["Warn", "Patch", "Ignore"])
+@pytest.mark.parametrize("spec", [{"nodeSelector": ON_ZUN}, {"nodeName": "virtual-kubelet"}])
+def test_a_daemon_set_that_must_land_on_zun_with_limits_is_denied_unless_it_is_allowed(spec, handling):
+    obj = daemon_set(containers=LIMITED, **spec)
+    assert "[limits]" in place_daemon_set(guarding(daemonSets=handling), obj, "kube-system").denial
+    place(guarding(daemonSets=handling, allowDaemonSets=["kube-system/agent"]), obj)
+    assert "would deny" in warnings(place(guarding(mode="Audit", daemonSets=handling), obj)[0])
+    assert "[limits]" in warnings(place(guarding(daemonSets=handling), obj, old=obj)[0])
+
+
+def test_a_daemon_set_with_limits_does_not_get_past_by_being_too_complex():
+    costly = [
+        term(
+            expression("a", "In", *map(str, range(3000))),
+            *(expression("a", "NotIn", f"x{n}") for n in range(400)),
+        )
+    ]
+    obj = daemon_set(containers=LIMITED, affinity=affinity(*costly))
+    assert "cannot be kept off" in place_daemon_set(guarding(), obj, "shop").denial
+
+
+TENANT = {"username": "developer", "groups": ["system:authenticated"]}
+DAEMON_SETS = {"username": "system:serviceaccount:kube-system:daemon-set-controller"}
+REPLICA_SETS = {"username": "system:serviceaccount:kube-system:replicaset-controller"}
+MANAGER = {"username": "system:kube-controller-manager"}
+ADMIN = {"username": "admin", "groups": ["system:masters"]}
+KUBELET = {"username": "system:node:a", "groups": ["system:nodes"]}
+MIRROR = {"kubernetes.io/config.mirror": "1"}
+
+
+@pytest.mark.parametrize(
+    ("claim", "believed", "others"),
+    [
+        ({"owner": "DaemonSet"}, [DAEMON_SETS, MANAGER, ADMIN], [TENANT, REPLICA_SETS, KUBELET, {}]),
+        ({"annotations": MIRROR}, [KUBELET, ADMIN], [TENANT, REPLICA_SETS, MANAGER, {}]),
+        ({"annotations": MIRROR, "owner": "ReplicaSet"}, [], [REPLICA_SETS, MANAGER, ADMIN]),
+    ],
+)
+def test_an_owner_or_a_mirror_annotation_counts_only_from_who_makes_such_pods(claim, believed, others):
+    obj = crashing(nodeName="virtual-kubelet", **claim)
+    for user in (*believed, *others):
+        denials = (
+            admit(guarding(), obj, user=user)[0].denial,
+            check_final_pod(guarding(), obj, "a", user=user).denial,
+        )
+        assert [denial is None for denial in denials] == [user in believed] * 2, user
+
+
+@pytest.mark.parametrize(
+    "spec", [{"nodeName": "second"}, {"nodeSelector": {"kubernetes.io/hostname": "second"}}]
+)
+def test_a_zun_node_that_the_policy_does_not_name_is_found_by_looking_it_up(spec):
+    assert admit(guarding(), crashing(**spec))[0].unknown_nodes == {"second"}
+    assert (
+        "[limits]"
+        in admit(guarding(), crashing(**spec), nodes=[node("second", ON_ZUN, [ZUN_TAINT])])[0].denial
+    )
+    for other in (node("second"), node("second", ON_ZUN, [ZUN_TAINT | {"value": "azure"}])):
+        assert admit(guarding(), crashing(**spec), nodes=[other])[0].denial is None
 
 
 def test_an_update_that_keeps_the_template_is_not_patched_and_says_how_to_mend_it():

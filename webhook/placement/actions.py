@@ -1,129 +1,115 @@
 """What one rule does to a draft."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from webhook.placement import pins
+from webhook.placement.conflicts import ConflictError, Origin
 from webhook.placement.draft import Draft, Subject
-from webhook.policy.compiled import NAMESPACE_VARIABLE, Clause, Rule, VirtualNode
-from webhook.providers import zun
-from webhook.providers.checks import Finding, Level
-from webhook.scheduling.names import HOSTNAME, Json
-from webhook.scheduling.requirements import Requirement
+from webhook.placement.requiring import with_clause
+from webhook.placement.routing import cannot_run, check_route, label_findings
+from webhook.placement.tolerating import with_toleration
+from webhook.placement.variables import filled_term, filled_toleration
+from webhook.policy.compiled import Clause, Route, Rule
+from webhook.scheduling.names import Json
 from webhook.scheduling.terms import Term
 from webhook.scheduling.text import quoted
-from webhook.scheduling.tolerations import with_toleration
+
+__all__ = ["Effect", "apply_rule", "cannot_run", "label_findings"]
 
 
-class ConflictError(Exception):
-    """The rule would leave the pod no node. The message names the clash."""
+class Effect(NamedTuple):
+    draft: Draft
+    caveats: Sequence[str]  # what of the rule does not hold for this pod, and why
+    is_idle: bool = False  # None of it holds.
 
 
-def apply_rule(rule: Rule, pod: Subject, draft: Draft, earlier: Sequence[Rule]) -> Draft:
-    """`earlier` serves only to name the rule that a conflict goes back to."""
-    tolerations, terms, preferred, route = draft
+def apply_rule(rule: Rule, pod: Subject, draft: Draft, earlier: Sequence[Rule]) -> Effect:
+    """Raises ConflictError. `earlier` are the rules that made `draft`."""
+    before = draft
+    caveats: list[str] = []
     for toleration in rule.tolerations:
-        if toleration.get("value") == NAMESPACE_VARIABLE:
-            toleration = toleration | {"value": pod.namespace}
-        pod.budget.spend(10 + 4 * len(tolerations))
-        tolerations = with_toleration(tolerations, toleration)
-    # The DaemonSet controller has chosen the node, and would make the pod again for ever.
+        draft = with_toleration(pod, draft, filled_toleration(toleration, pod), caveats)
     if pod.is_daemon:
-        return Draft(tolerations, terms, preferred, route)
+        return _on_daemon_pod(rule, before, draft, caveats)
     clauses = rule.clauses
-    if rule.route and route is None:
-        route = rule.route
-        if not route.is_overflow:
-            _check_route(route.node, pod)
-            for toleration in route.node.tolerations:
-                tolerations = with_toleration(tolerations, toleration)
-            clauses = (Clause("route", (route.node.here,)), *clauses)
+    if rule.route and draft.route is None:
+        draft = _routed(rule.route, pod, draft, caveats)
+        clauses = clauses if rule.route.is_overflow else (_clause_of(rule.route), *clauses)
+    elif rule.route and draft.route and _is_overruled(rule.route, draft.route):
+        winner = next(each.name for each in earlier if each.route is draft.route)
+        caveats.append(f'its route has no effect, as that of rule "{winner}" comes first')
+        if not (rule.tolerations or clauses or rule.preferred):
+            return Effect(before, caveats, is_idle=True)
+    for position, clause in enumerate(clauses):
+        draft = with_clause(pod, draft, clause, _origins(earlier, before.route, clauses[:position]))
     if pod.node_name:
-        _check_bound_pod(rule, clauses, pod)
-    elif not pod.is_stranded:
-        for position, clause in enumerate(clauses):
-            narrowed = pod.narrowed(terms, _alternatives(clause, pod))
-            if narrowed is None:
-                raise ConflictError(_clash(clause, pod, terms, _origins(earlier, clauses[:position], draft)))
-            terms = narrowed
-        if rule.preferred:
-            preferred = _with_preferred(preferred, rule.preferred, pod)
-    if route and not route.is_overflow and (lacking := label_findings(route.node, pod, terms, "Deny")):
+        caveats += _on_bound_pod(rule, clauses, pod)
+    elif rule.preferred and not pod.is_stranded:
+        draft = _with_preferred(draft, rule.preferred, pod)
+    route = draft.route
+    if route and not route.is_overflow and (lacking := label_findings(route.node, pod, draft.terms, "Deny")):
         raise ConflictError(cannot_run(route.node, lacking))
-    return Draft(tolerations, terms, preferred, route)
+    return Effect(draft, caveats)
 
 
-def cannot_run(node: VirtualNode, findings: Sequence[Finding]) -> str:
-    return f'the virtual node "{node.name}" cannot run this pod: {". ".join(map(str, findings))}'
+def _routed(route: Route, pod: Subject, draft: Draft, caveats: list[str]) -> Draft:
+    if not route.is_overflow:
+        check_route(route.node, pod)
+        for toleration in route.node.tolerations:
+            draft = with_toleration(pod, draft, toleration, caveats)
+    return draft._replace(route=route)
 
 
-def label_findings(
-    node: VirtualNode, pod: Subject, terms: Sequence[Term] | None, level: Level
-) -> list[Finding]:
-    """The check `node-labels`, if the node has it at this level."""
-    if node.checks.get("node-labels") != level:
-        return []
-    if not pod.selector and terms == [node.here]:  # the usual routed pod
-        return []
-
-    def lacking(term: Term) -> Requirement | None:
-        pod.budget.spend(5 * len(term.requirements))
-        return next((each for each in term.requirements if zun.lacks_label(each, node.label)), None)
-
-    found = lacking(pod.selector) if pod.selector else None
-    if found is None and terms:
-        of_each_term = [lacking(term) for term in pod.open_terms(terms)]
-        found = of_each_term[0] if of_each_term and all(of_each_term) else None
-    return [zun.label_finding(found)] if found else []
+def _clause_of(route: Route) -> Clause:
+    return Clause("route", (route.node.here,))
 
 
-def _check_route(node: VirtualNode, pod: Subject) -> None:
-    if pod.node_name and node.node_names and pod.node_name not in node.node_names:
-        raise ConflictError(
-            f'route sends the pod to "{node.name}", but its nodeName is {quoted(pod.node_name)}'
+def _is_overruled(route: Route, winner: Route) -> bool:
+    """False if the winner already sends the pod where `route` would."""
+    return route.node is not winner.node or (winner.is_overflow and not route.is_overflow)
+
+
+def _on_daemon_pod(rule: Rule, before: Draft, after: Draft, caveats: list[str]) -> Effect:
+    """Its controller has chosen the node, and would make a pod that fits no more again for ever."""
+    if len(after.tolerations) > len(before.tolerations):
+        caveats.append(
+            "its tolerations bring the DaemonSet to no further node; for that the template must have them"
         )
-    if failed := pod.findings(node, "Deny"):
-        raise ConflictError(cannot_run(node, failed))
+    unused = ["route"] if rule.route else []
+    unused += [clause.action for clause in rule.clauses]
+    unused += ["nodeAffinity"] if rule.preferred else []
+    if unused:
+        actions = " and ".join(dict.fromkeys(unused))
+        caveats.append(f"a DaemonSet chooses its nodes by its template, so its pods get no {actions}")
+    return Effect(after, caveats, is_idle=bool(unused) and not rule.tolerations)
 
 
-def _check_bound_pod(rule: Rule, clauses: Sequence[Clause], pod: Subject) -> None:
-    """It gets no affinity: the kubelet would reject a mismatch, and its controller would try for ever."""
-    name = pod.node_name
-    if rule.exclude_nodes and rule.exclude_nodes.match_any([name], pod.budget):
-        raise ConflictError(f"excludeNodes names the pod's nodeName, {quoted(name)}")
-    for clause in clauses:
-        alternatives = [each for each in _alternatives(clause, pod) if not _excludes(each, name)]
-        if not alternatives:
-            raise ConflictError(f"{clause.action} excludes the pod's nodeName, {quoted(name)}")
-        terms = pod.original.terms
-        if not pod.is_stranded and not any(pod.admits(terms, each) for each in alternatives):
-            raise ConflictError(_clash(clause, pod, terms, iter(())))
+def _on_bound_pod(rule: Rule, clauses: Sequence[Clause], pod: Subject) -> Iterator[str]:
+    """A pod with `nodeName` gets no affinity, so nothing but admission holds it to the rule."""
+    on_labels = [clause for clause in clauses if not clause.exclude_nodes and clause.action != "excludeHosts"]
+    if rule.route and pod.node_name in rule.route.node.node_names:
+        on_labels = [clause for clause in on_labels if clause.action != "route"]
+    if not on_labels:
+        return
+    node, name = pod.look_up(pod.node_name), quoted(pod.node_name)
+    if node is None:
+        yield f"its {on_labels[0].action} is not checked, as the pod's nodeName, {name}, is not a known node"
+        return
+    for clause in on_labels:
+        if inits := pins.awaited_inits(node, clause.alternatives[0]):
+            yield f"a pod with nodeName waits for no init, and {', '.join(inits)} is not done on {name}"
 
 
-def _excludes(term: Term, name: str) -> bool:
-    # A host name may differ from its node's name, so `In` proves nothing about it.
-    return any(
-        not each.admits(name) and (each.is_field or (each.key == HOSTNAME and each.operator == "NotIn"))
-        for each in term.requirements
-    )
+def _origins(earlier: Sequence[Rule], route: Route | None, own: Sequence[Clause]) -> Iterator[Origin]:
+    for rule in earlier:
+        if route and rule.route is route and not route.is_overflow:
+            yield Origin(f'rule "{rule.name}"', _clause_of(route))
+        yield from (Origin(f'rule "{rule.name}"', clause) for clause in rule.clauses)
+    yield from (Origin(f"its own {clause.action}", clause) for clause in own)
 
 
-def _alternatives(clause: Clause, pod: Subject) -> Sequence[Term]:
-    if not clause.uses_namespace:
-        return clause.alternatives
-    return [_in_namespace(term, pod) for term in clause.alternatives]
-
-
-def _in_namespace(term: Term, pod: Subject) -> Term:
-    pod.budget.spend(sum(50 + 3 * len(each.values) for each in term.requirements))
-    return Term.of(
-        each._replace(values=each.values - {NAMESPACE_VARIABLE} | {pod.namespace})
-        if NAMESPACE_VARIABLE in each.values
-        else each
-        for each in term.requirements
-    )
-
-
-def _with_preferred(present: Sequence[Json], wanted: Sequence[Json], pod: Subject) -> Sequence[Json]:
+def _with_preferred(draft: Draft, wanted: Sequence[Json], pod: Subject) -> Draft:
     """Weights add up, so an entry that came twice would count twice."""
 
     def parsed(entry: Json) -> tuple[Any, Term]:
@@ -132,46 +118,19 @@ def _with_preferred(present: Sequence[Json], wanted: Sequence[Json], pod: Subjec
             sum(50 + 15 * len(each.get("values") or ()) for each in raw.get("matchExpressions") or ())
         )
         term = Term.parse(raw, pod.budget)
-        return entry.get("weight"), _in_namespace(term, pod)
+        return entry.get("weight"), filled_term(term, pod)
 
-    seen = {(weight, frozenset(term.requirements)) for weight, term in map(parsed, present)}
+    if draft.preferences is None:
+        seen: set[object] = {
+            (weight, frozenset(term.requirements)) for weight, term in map(parsed, draft.preferred)
+        }
+    else:
+        pod.budget.spend(len(draft.preferences) // 4)
+        seen = set(draft.preferences)
     added = []
     for weight, term in map(parsed, wanted):
         if (identity := (weight, frozenset(term.requirements))) not in seen:
             seen.add(identity)
             added.append({"weight": weight, "preference": term.raw})
-    return [*present, *added] if added else present
-
-
-def _origins(earlier: Sequence[Rule], own: Sequence[Clause], draft: Draft) -> Iterator[tuple[str, Clause]]:
-    for rule in earlier:
-        if draft.route and rule.route is draft.route:
-            yield f'rule "{rule.name}"', Clause("route", (draft.route.node.here,))
-        yield from ((f'rule "{rule.name}"', clause) for clause in rule.clauses)
-    yield from ((f"its own {clause.action}", clause) for clause in own)
-
-
-def _clash(
-    clause: Clause, pod: Subject, terms: Sequence[Term] | None, origins: Iterator[tuple[str, Clause]]
-) -> str:
-    """Every alternative clashes with every term, so the first pair will do to name a field."""
-    wanted = next((each for each in _alternatives(clause, pod) if each.possible), None)
-    if wanted is None:
-        return f"no node can meet its {clause.action}"
-    # Every rule that is skipped words its conflict anew.
-    pod.budget.spend(4 * wanted.weight)
-    if pod.selector and (pair := wanted.clash(pod.selector)):
-        return f"{clause.action} requires {pair[0]}, but the pod's nodeSelector requires {pair[1]}"
-    first = pod.open_terms(terms or ())[0]
-    pod.budget.spend(4 * first.weight)
-    pair = wanted.clash(first)
-    assert pair is not None
-    source = "the pod's nodeAffinity"
-    if not any(pair[1] in term.requirements for term in pod.original.terms or ()):
-        culprits = (
-            name
-            for name, other in origins
-            if any(pair[1] in term.requirements for term in _alternatives(other, pod))
-        )
-        source = next(culprits, source)
-    return f"{clause.action} requires {pair[0]}, but {source} requires {pair[1]}"
+    preferred = [*draft.preferred, *added] if added else draft.preferred
+    return draft._replace(preferred=preferred, preferences=frozenset(seen))

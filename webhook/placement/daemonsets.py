@@ -5,21 +5,34 @@ from webhook.placement.decision import Decision
 from webhook.placement.draft import Draft, Subject, changes
 from webhook.placement.patch import spec_patch
 from webhook.policy.compiled import Policy, VirtualNode
-from webhook.scheduling.budget import TooComplexError
+from webhook.providers.checks import Finding
+from webhook.scheduling.budget import Budget, TooComplexError
 from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import NO_NODES, Nodes
 from webhook.scheduling.pods import EMPTY
-from webhook.scheduling.tolerations import toleration_for, with_toleration
+from webhook.scheduling.tolerations import with_toleration
 from webhook.scheduling.workloads import template_of, template_pointer
 
 
-def place_daemon_set(policy: Policy, daemon_set: Json, namespace: str, old: Json | None = None) -> Decision:
-    """Never a denial. `old` is the stored object, on an update."""
-    decision = Decision()
+def place_daemon_set(
+    policy: Policy, daemon_set: Json, namespace: str, old: Json | None = None, nodes: Nodes = NO_NODES
+) -> Decision:
+    """A denial only if its pods would crash a provider. `old` is the stored object, on an update."""
     template = template_of("DaemonSet", daemon_set)
     if policy.mode == "Disabled" or not template.get("spec"):
-        return decision
+        return Decision()
     name = (daemon_set.get("metadata") or EMPTY).get("name") or ""
-    pod = Subject(template, namespace)
+    pod = Subject(template, namespace, nodes=nodes)
+    decision = Decision(unknown_nodes=pod.unknown_nodes)
+    is_unchanged = old is not None and template_of("DaemonSet", old) == template
+    if problem := _crash_problem(policy, pod, name):
+        if policy.mode == "Audit":
+            decision.warn("audit", f"audit: the guard would deny the DaemonSet: {problem}")
+        elif is_unchanged:  # This update does no harm, and may be part of deleting it.
+            decision.warn("daemonset", problem)
+        else:
+            decision.deny(problem)
+        return decision
     try:
         draft = _wanted(policy, pod, name, decision)
     except TooComplexError as error:
@@ -29,14 +42,44 @@ def place_daemon_set(policy: Policy, daemon_set: Json, namespace: str, old: Json
         return decision
     if policy.mode == "Audit":
         decision.warn("audit", f"audit: the DaemonSet's template would {would}")
-    elif old is not None and template_of("DaemonSet", old) == template:  # A patch would roll every pod.
+    elif is_unchanged:  # A patch would roll every pod.
         decision.warn("daemonset", f"its template should {would}; `kubectl rollout restart` adds that")
     else:
         decision.patch = spec_patch(pod, draft, template_pointer("DaemonSet"))
     return decision
 
 
+def _crash_problem(policy: Policy, pod: Subject, name: str) -> str | None:
+    """Says why, if the DaemonSet has limits and cannot be kept off a virtual node that they would crash."""
+    for node in policy.guarded_nodes:
+        if not guard.may_reach(node, pod.node_name, pod.spec.get("tolerations") or ()):
+            continue
+        if not (crash := _crash(node, pod)) or _is_allowed(node, pod, name):
+            continue
+        why = f'it selects the virtual node "{node.name}"'
+        try:
+            draft = pod.begin()
+            if not guard.reaches(policy, node, pod, draft):
+                continue
+            if not guard.has_nowhere_else(node, pod, draft):
+                guard.kept_off(node, pod, draft)
+                continue
+        except TooComplexError as error:
+            why = f'it cannot be kept off the virtual node "{node.name}" ({error})'
+        return f"{why}, which cannot run it: {crash}"
+    return None
+
+
+def _crash(node: VirtualNode, pod: Subject) -> Finding | None:
+    return next((each for each in pod.findings(node, "Deny") if each.check == "limits"), None)
+
+
+def _is_allowed(node: VirtualNode, pod: Subject, name: str) -> bool:
+    return node.allow_daemon_sets.match(f"{pod.namespace}/{name}")
+
+
 def _wanted(policy: Policy, pod: Subject, name: str, decision: Decision) -> Draft:
+    pod.budget = Budget()
     draft = pod.begin()
     is_init = any(
         (each.namespace, each.daemon_set) == (pod.namespace, name) for each in policy.node_inits.values()
@@ -48,7 +91,7 @@ def _wanted(policy: Policy, pod: Subject, name: str, decision: Decision) -> Draf
             draft = _handled(node, pod, name, draft, decision)
     if is_init:  # Every one, or two inits would each wait for the other's taint to go.
         for key in filter(None, (each.startup_taint for each in policy.node_inits.values())):
-            toleration = toleration_for({"key": key, "effect": "NoSchedule"})
+            toleration = {"key": key, "operator": "Exists"}  # A node can come with the taint in any effect.
             draft = draft._replace(tolerations=with_toleration(draft.tolerations, toleration))
     return draft
 
@@ -63,13 +106,13 @@ def _init_kept_off(node: VirtualNode, pod: Subject, draft: Draft, decision: Deci
 
 
 def _handled(node: VirtualNode, pod: Subject, name: str, draft: Draft, decision: Decision) -> Draft:
-    crash = next((each for each in pod.findings(node, "Deny") if each.check == "limits"), None)
+    crash = _crash(node, pod)
     where, but = f'the virtual node "{node.name}"', f": {crash}" if crash else ""
-    if node.allow_daemon_sets.match(f"{pod.namespace}/{name}"):
+    if _is_allowed(node, pod, name):
         if crash:
             decision.warn("daemonset", f"it is allowed on {where}, which cannot run it{but}")
     elif guard.has_nowhere_else(node, pod, draft):
-        decision.warn("daemonset", f"it selects {where} and is left as it is{but}")
+        decision.warn("daemonset", f"it selects {where} and is left as it is")
     elif node.daemon_sets == "Patch" or crash:
         if node.daemon_sets != "Patch":
             decision.warn("daemonset", f"it must stay off {where}{but}")

@@ -10,8 +10,11 @@ from webhook.scheduling.requirements import Labels
 from webhook.scheduling.text import printable, shortened
 
 Outcome = Literal["applied", "skipped", "denied", "audited"]
-Reason = Literal["audit", "check", "daemonset", "guard", "policy", "skipped", "stranded", "workload"]
+Reason = Literal[
+    "audit", "check", "daemonset", "guard", "ineffective", "policy", "skipped", "stranded", "workload"
+]
 
+MOST_WARNINGS = 40  # The API server passes on 4,096 characters in all.
 _LONGEST_WARNING = 1000
 _LONGEST_DENIAL = 4000
 
@@ -52,6 +55,8 @@ class Decision:
     outcomes: list[tuple[Rule, Outcome]] = field(default_factory=list)
     route: Route | None = None  # the one that won, even if it waits for overflow
     unknown_nodes: set[str] = field(default_factory=set)  # not given, but they could change the decision
+    lacks_namespace_labels: bool = False  # so what is in Audit mode could not be judged
+    prediction: "Decision | None" = None  # what Enforce would decide, where something is in Audit mode
     steps: list[Step] = field(default_factory=list)  # only when asked for
 
     @property

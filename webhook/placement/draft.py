@@ -9,10 +9,12 @@ from webhook.providers import zun
 from webhook.providers.checks import Finding, Level
 from webhook.scheduling import pods
 from webhook.scheduling.names import PREFERRED, Json
+from webhook.scheduling.nodes import NO_NODES, Node, Nodes
 from webhook.scheduling.requirements import Labels
 from webhook.scheduling.terms import MAX_TERMS, Term, is_open, narrow
 from webhook.scheduling.text import shortened
 from webhook.scheduling.tolerations import describe
+from webhook.scheduling.users import is_daemon_pod
 
 
 class Draft(NamedTuple):
@@ -22,6 +24,9 @@ class Draft(NamedTuple):
     terms: Sequence[Term] | None  # None: the pod requires nothing
     preferred: Sequence[Json]
     route: Route | None = None
+    overridden: frozenset[int] = frozenset()  # positions of the API server's tolerations that a rule has set
+    preferences: frozenset[object] | None = None  # `preferred` by meaning, once a rule has needed that
+    ruled_out: frozenset[str] = frozenset()  # nodes that the pod is pinned to, and that a rule excludes
 
 
 class Subject(Candidate):
@@ -29,18 +34,33 @@ class Subject(Candidate):
 
     __slots__ = (
         "_findings",
+        "_nodes",
+        "_service_links",
         "_term_limit",
         "is_daemon",
         "is_stranded",
         "node_name",
         "original",
         "selector",
+        "toleration_positions",
+        "unknown_nodes",
     )
 
-    def __init__(self, pod: Json, namespace: str, namespace_labels: Labels | None = None) -> None:
+    def __init__(
+        self,
+        pod: Json,
+        namespace: str,
+        namespace_labels: Labels | None = None,
+        service_links: int = 0,
+        nodes: Nodes = NO_NODES,
+        user: Json | None = None,
+    ) -> None:
         super().__init__(pod.get("metadata") or pods.EMPTY, pod["spec"], namespace, namespace_labels)
         self.node_name: str = self.spec.get("nodeName") or ""
-        self.is_daemon = (pods.controller_of(self.metadata) or pods.EMPTY).get("kind") == "DaemonSet"
+        self.is_daemon = is_daemon_pod(self.metadata, user)
+        self.unknown_nodes: set[str] = set()
+        self.toleration_positions: dict[tuple[str, str | None], list[int]] = {}  # by key and value
+        self._service_links, self._nodes = service_links, nodes
         self._findings: list[Finding] | None = None
 
     def begin(self) -> Draft:
@@ -52,6 +72,13 @@ class Subject(Candidate):
         preferred = pods.node_affinity(spec).get(PREFERRED) or ()
         self.original = Draft(spec.get("tolerations") or (), terms, preferred)
         return self.original
+
+    def look_up(self, name: str) -> Node | None:
+        """The node, if it is known. If not, the decision will name it, so that the caller can fetch it."""
+        node = self._nodes.get(name)
+        if node is None:
+            self.unknown_nodes.add(name)
+        return node
 
     def open_terms(self, terms: Sequence[Term]) -> list[Term]:
         return [term for term in terms if is_open(term, self.selector, self.budget)]
@@ -71,8 +98,9 @@ class Subject(Candidate):
         if not node.checks:
             return []
         if self._findings is None:
-            self._findings = _one_for_each_check(zun.findings(self.metadata, self.spec, self.namespace))
-        return [each for each in self._findings if node.checks[each.check] == level]
+            found = zun.findings(self.metadata, self.spec, self.namespace, self._service_links)
+            self._findings = _one_for_each_check(found)
+        return [each.at_level(level) for each in self._findings if node.checks[each.check] == level]
 
 
 def _one_for_each_check(findings: list[Finding]) -> list[Finding]:

@@ -25,9 +25,15 @@ def preview_workload(
     return decision
 
 
-def warn_of_workload(policy: Policy, kind: str, workload: Json, namespace: Namespace) -> Decision:
-    preview = preview_workload(policy, kind, workload, namespace)
-    decision = Decision(warnings=preview.warnings)
+def warn_of_workload(
+    policy: Policy, kind: str, workload: Json, namespace: Namespace, nodes: Nodes = NO_NODES
+) -> Decision:
+    preview = preview_workload(policy, kind, workload, namespace, nodes=nodes)
+    decision = Decision(
+        warnings=preview.warnings,
+        unknown_nodes=preview.unknown_nodes,
+        lacks_namespace_labels=preview.lacks_namespace_labels,
+    )
     if preview.denial:
         decision.warn("workload", f"its pods will be denied: {preview.denial}")
     return decision

@@ -60,6 +60,8 @@ class Clause(NamedTuple):
     action: str  # its key in the policy
     alternatives: Sequence[Term]
     uses_namespace: bool = False
+    names_os: bool = False
+    exclude_nodes: Globs | None = None  # the names that its label stands for
 
 
 @dataclass(frozen=True, slots=True, eq=False)

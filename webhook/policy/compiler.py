@@ -14,6 +14,7 @@ from webhook.scheduling import names
 from webhook.scheduling.globs import Globs
 from webhook.scheduling.names import Json
 from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.systems import os_requirements
 from webhook.scheduling.terms import Term
 from webhook.scheduling.tolerations import toleration_for
 
@@ -102,8 +103,9 @@ class RuleCompiler:
             rule = replace(rule, route=compiled.Route(nodes[route.to], route.when == "Overflow", route.after))
         if model.exclude_nodes:
             unlabelled = Requirement(names.EXCLUDED_LABEL_PREFIX + model.name, "DoesNotExist")
-            clauses = [*rule.clauses, _clause("excludeNodes", [unlabelled])]
-            rule = replace(rule, clauses=clauses, exclude_nodes=self._once(Globs, model.exclude_nodes))
+            globs = self._once(Globs, model.exclude_nodes)
+            clause = _clause("excludeNodes", [unlabelled])._replace(exclude_nodes=globs)
+            rule = replace(rule, clauses=[*rule.clauses, clause], exclude_nodes=globs)
         return rule
 
     def rule(
@@ -194,7 +196,7 @@ def _tolerations(tolerations: list[pod_models.Toleration]) -> Sequence[Json]:
 
 def _alternatives(action: str, terms: Sequence[Term]) -> Clause:
     uses_namespace = any(NAMESPACE_VARIABLE in each.values for term in terms for each in term.requirements)
-    return Clause(action, terms, uses_namespace)
+    return Clause(action, terms, uses_namespace, names_os=any(map(os_requirements, terms)))
 
 
 def _clause(action: str, requirements: Iterable[Requirement]) -> Clause:

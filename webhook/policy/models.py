@@ -91,13 +91,14 @@ class TeamMatcher(Selective):
     service_accounts: list[values.NameGlob] | None = Field(None, description="Globs of the service account.")
     owner_kinds: list[values.OwnerKind] | None = Field(
         None,
-        description="Kinds of the pod's controller. Deployment covers its ReplicaSets; None is a bare pod.",
+        description="Kinds of the pod's controller. Deployment and Rollout cover their ReplicaSets; "
+        "None is a bare pod.",
     )
     images: list[values.Glob] | None = Field(
         None, description="Globs of the image of any container, init containers included, as it is written."
     )
     requests: list[values.LabelKey] | None = Field(
-        None, description="Resources that any container requests or limits."
+        None, description="Resources of which the pod or a container requests or limits more than 0."
     )
 
 

@@ -18,7 +18,7 @@ Mode = Literal["Enforce", "Audit", "Disabled"]
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h)")
-_UNIT_TYPO = re.compile(r"([0-9]{1,9}) *(?:(ms|s|m|h|d)[a-z]*)?")
+_UNIT_TYPO = re.compile(r"([0-9]{1,9}) *(?:(ms|s|m|h|d)(?:ec(?:ond)?|in(?:ute)?|our|r|ay)?s?)?")
 _LABEL_RULES = "at most 63 letters, digits, -, _ and ., with a letter or digit at each end"
 
 

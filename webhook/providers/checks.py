@@ -10,6 +10,12 @@ class Finding(NamedTuple):
     field: str
     effect: str  # what the provider would do with the field
     remedy: str = "remove it"
+    can_be_waived: bool = False  # The pod would run, only without what the field asks for.
+
+    def at_level(self, level: Level) -> "Finding":
+        if self.can_be_waived and level == "Deny":
+            return self._replace(remedy=f"{self.remedy}, or set the check to Warn")
+        return self
 
     def __str__(self) -> str:
         return f"[{self.check}] {self.field}: {self.effect}; {self.remedy}"

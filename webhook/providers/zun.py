@@ -14,14 +14,18 @@ from webhook.providers.zun_containers import (
     resource_findings,
     security_findings,
 )
+from webhook.providers.zun_storage import storage_findings
 from webhook.scheduling.names import HOSTNAME, NODE_LABEL_PREFIX, Json
 from webhook.scheduling.pods import EMPTY, service_account
-from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.requirements import Labels, Requirement
+from webhook.scheduling.systems import OS_LABEL
+from webhook.scheduling.terms import Term
 
 NODE_LABEL = {"key": "type", "value": "virtual-kubelet"}
 NODE_NAME = "virtual-kubelet"
 TAINT = {"key": "virtual-kubelet.io/provider", "value": "openstack", "effect": "NoSchedule"}
-_STOCK_LABELS = {"type": "virtual-kubelet", "kubernetes.io/role": "agent", "beta.kubernetes.io/os": "linux"}
+SYSTEM = Term.of([Requirement.equal(OS_LABEL, "linux")])
+STOCK_LABELS = {"type": "virtual-kubelet", "kubernetes.io/role": "agent", "beta.kubernetes.io/os": "linux"}
 
 CHECKS: dict[str, Level] = {
     "limits": "Deny",
@@ -48,8 +52,6 @@ CHECKS: dict[str, Level] = {
     "other": "Warn",
 }
 
-# Container names add up to 19 characters to the capsule's, in a column of 255.
-_MAX_CAPSULE_NAME = 236
 _TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 _TOKEN_SECRET = re.compile(r".+-token-[a-z0-9]{5}")
 _TOKEN_CONFIG_MAPS = ("kube-root-ca.crt", "openshift-service-ca.crt")
@@ -87,32 +89,30 @@ _DROPPED = {
 }
 
 
-def findings(metadata: Json, spec: Json, namespace: str) -> list[Finding]:
+def findings(metadata: Json, spec: Json, namespace: str, service_links: int = 0) -> list[Finding]:
     """Every check but `node-labels`, which judges the patched affinity."""
     found: list[Finding] = []
     for field, value in spec.items():
         if value and field in _DROPPED:
             check, effect, remedy = _DROPPED[field]
             found.append(Finding(check, f"spec.{field}", effect, remedy))
-    found += _pod_findings(metadata, spec, namespace)
+    found += _pod_findings(metadata, spec)
     if security := spec.get("securityContext"):
         found += security_findings(security, "spec.securityContext")
     if resources := spec.get("resources"):
         found += resource_findings(resources, "spec", is_sent=False)
     container_findings(spec, found)
+    found += storage_findings(metadata, spec, namespace, service_links)
     if volumes := spec.get("volumes"):
         found += _volume_findings(volumes, spec)
     return found
 
 
-def _pod_findings(metadata: Json, spec: Json, namespace: str) -> Iterator[Finding]:
+def _pod_findings(metadata: Json, spec: Json) -> Iterator[Finding]:
     if spec.get("restartPolicy") in ("Never", "OnFailure"):
         yield Finding("restart-policy", "spec.restartPolicy", *NO_RESTARTS)
     if spec.get("hostUsers") is False:
         yield Finding("security-context", "spec.hostUsers", "Zun ignores it and makes no user namespace")
-    if len(namespace) + 1 + len(metadata.get("name") or "") > _MAX_CAPSULE_NAME:
-        effect = f"with the namespace it passes the {_MAX_CAPSULE_NAME} characters that Zun can store"
-        yield Finding("names", "metadata.name", effect, "shorten it")
     if (spec.get("dnsPolicy") or "ClusterFirst") != "ClusterFirst":
         yield Finding(_NO_DNS[0], "spec.dnsPolicy", *_NO_DNS[1:])
     if spec.get("terminationGracePeriodSeconds") not in (None, 30):
@@ -165,16 +165,19 @@ def _is_token(volume: Json, spec: Json) -> bool:
     return has_token and (volume.get("name") or "").startswith("kube-api-access-")
 
 
-def lacks_label(requirement: Requirement, label: Requirement) -> bool:
-    """Whether the stock node, known by `label`, fails a requirement."""
+def lacks_label(requirement: Requirement, label: Requirement, labels: Labels = STOCK_LABELS) -> bool:
+    """Whether a Zun node with `labels`, known by `label`, fails a requirement."""
     key = requirement.key
     # Its name may be anything, and the controller sets Usher's own labels.
     if requirement.is_field or key in (HOSTNAME, label.key) or key.startswith(NODE_LABEL_PREFIX):
         return False
-    return not requirement.admits(_STOCK_LABELS.get(key))
+    return not requirement.admits(labels.get(key))
 
 
-def label_finding(requirement: Requirement) -> Finding:
-    effect = "the stock Zun node does not meet it, so the pod stays Pending"
-    remedy = "drop the requirement, or label the node and set this check to Ignore"
-    return Finding("node-labels", str(requirement), effect, remedy)
+def label_finding(requirement: Requirement, is_known: bool) -> Finding:
+    """`is_known` says that the real node was looked up."""
+    if is_known:
+        effect = "the Zun node does not meet it, so the pod stays Pending"
+    else:
+        effect = "a stock Zun node does not meet it, and the real one is not known"
+    return Finding("node-labels", str(requirement), effect, "drop the requirement, or label the node")

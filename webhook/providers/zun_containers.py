@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from webhook.providers.checks import Finding
 from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.pods import EMPTY, is_zero
 
-# Zun's schema looks for two adjacent name characters anywhere in the image.
-_IMAGE_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]")
 # `$$` escapes a reference. The name's length is bounded to keep the scan linear.
 _VARIABLE = re.compile(r"\$\$|\$\(([^)\n]{1,253})\)")
-_ZERO = re.compile(r"[0.]+[a-zA-Z]*")
+# The names of service links. Those of the Service `kubernetes` are set even without `enableServiceLinks`.
+_SERVICE_LINK = re.compile(
+    r"[A-Z][A-Z0-9_]*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_[0-9]+_(TCP|UDP|SCTP)\w*)"
+)
 _NO_PROBES = ("probes", "Zun runs no probes", "expect traffic as soon as the container starts")
 _NO_TERMINAL = ("other", "Zun drops it, so a shell exits at once", "give a lasting command")
 _DROPPED = {
@@ -26,7 +27,6 @@ _DROPPED = {
 }
 NO_RESTARTS = ("Zun ignores it, so work repeats or never ends", "run Jobs on real nodes")
 _ANONYMOUS = "Zun ignores it and runs the image as it is"
-_WAIVE = "remove it, or set the check to Warn"
 _REAL_NODE = "run the pod on a real node"
 
 
@@ -49,7 +49,8 @@ def container_findings(spec: Json, found: list[Finding]) -> None:
                 found.append(Finding("host-access", f"{path}.ports.hostPort", "Zun opens no host port"))
         if container.get("env") or container.get("envFrom"):
             found += _env_findings(container, path)
-            found += _variable_findings(container, path)
+        if container.get("command") or container.get("args"):
+            found += _variable_findings(container, path, spec.get("enableServiceLinks") is not False)
     # These never run, but their env is resolved and the scheduler counts their requests.
     for index, container in enumerate(spec.get("initContainers") or ()):
         path = f"spec.initContainers[{index}]"
@@ -59,9 +60,6 @@ def container_findings(spec: Json, found: list[Finding]) -> None:
 
 def _image_findings(container: Json, path: str) -> Iterator[Finding]:
     image = container.get("image") or ""
-    if len(image) > 255 or not _IMAGE_NAME.search(image):
-        effect = "Zun rejects this image name"
-        yield Finding("names", f"{path}.image", effect, "use 2 to 255 characters, with the registry")
     if "@" in image:
         effect = "Zun's Docker driver pulls the tag, not the digest"
         yield Finding("image", f"{path}.image", effect, "use a tag that never moves")
@@ -78,14 +76,17 @@ def resource_findings(resources: Json, path: str, is_sent: bool) -> Iterator[Fin
         yield Finding("requests", f"{path}.resources.requests", "Zun reserves nothing", "do not rely on them")
     # A limit without a request becomes one.
     for name, quantity in (limits | requests).items():
-        if name not in ("cpu", "memory") and not _ZERO.fullmatch(str(quantity)):
+        if name not in ("cpu", "memory") and not is_zero(quantity):
             effect = "the Zun node has none, so the pod stays Pending"
             kind = "requests" if name in requests else "limits"
             yield Finding("extended-resources", f"{path}.resources.{kind}[{name}]", effect)
 
 
 def _env_findings(container: Json, path: str) -> Iterator[Finding]:
-    in_clear = ("Zun stores the Secret's value in clear", "use a real node for secrets")
+    in_clear = (
+        "Zun stores the Secret's value in clear, and corrupts one that is binary",
+        "use a real node for secrets",
+    )
     for variable in container.get("env") or ():
         source = variable.get("valueFrom")
         if not source:
@@ -106,18 +107,30 @@ def _env_findings(container: Json, path: str) -> Iterator[Finding]:
             yield Finding("env", f"{path}.envFrom", *in_clear)
 
 
-def _variable_findings(container: Json, path: str) -> Iterator[Finding]:
+def _variable_findings(container: Json, path: str, has_service_links: bool) -> Iterator[Finding]:
+    """A kubelet expands `$(NAME)` and turns `$$` into `$`. Zun passes both on as they are written."""
     for field in ("command", "args"):
         text = "\n".join(container.get(field) or ())
-        if "$(" not in text or not (used := set(_VARIABLE.findall(text)) - {""}):
+        if "$" not in text:
             continue
-        remedy = "let a shell expand it"
-        if declared := used & {variable.get("name") for variable in container.get("env") or ()}:
+        used = set(_VARIABLE.findall(text))
+        declared = {variable.get("name") for variable in container.get("env") or ()}
+        expanded = [name for name in used if name in declared or _is_service_link(name, has_service_links)]
+        where, remedy = f"{path}.{field}", "let a shell expand it"
+        if expanded:
+            yield Finding("command-variables", where, f"Zun does not expand $({min(expanded)})", remedy)
+        elif "" in used:
             yield Finding(
-                "command-variables", f"{path}.{field}", f"Zun does not expand $({min(declared)})", remedy
+                "command-variables", where, "Zun does not turn $$ into $", "write the text without $$"
             )
-        elif container.get("envFrom"):
-            yield Finding("command", f"{path}.{field}", "Zun does not expand variables from envFrom", remedy)
+        elif used and container.get("envFrom"):
+            yield Finding("command", where, "Zun does not expand variables from envFrom", remedy)
+
+
+def _is_service_link(name: str, has_service_links: bool) -> bool:
+    if name == "KUBERNETES_PORT":
+        return True
+    return (has_service_links or name.startswith("KUBERNETES_")) and _SERVICE_LINK.fullmatch(name) is not None
 
 
 def security_findings(context: Json, path: str) -> Iterator[Finding]:
@@ -129,13 +142,13 @@ def security_findings(context: Json, path: str) -> Iterator[Finding]:
             if value.get("add"):
                 yield Finding("host-access", f"{path}.capabilities.add", "Zun grants none", _REAL_NODE)
             if value.get("drop"):
-                yield Finding("security-context", f"{path}.capabilities.drop", _ANONYMOUS, _WAIVE)
+                yield Finding("security-context", f"{path}.capabilities.drop", _ANONYMOUS, can_be_waived=True)
         elif field in ("privileged", "sysctls") and value:
             yield Finding("host-access", f"{path}.{field}", "Zun drops it", _REAL_NODE)
         elif field in ("fsGroup", "supplementalGroups") and value != []:
             yield Finding("other", f"{path}.{field}", "Zun adds no groups")
         elif _restricts(field, value):
-            yield Finding("security-context", f"{path}.{field}", _ANONYMOUS, _WAIVE)
+            yield Finding("security-context", f"{path}.{field}", _ANONYMOUS, can_be_waived=True)
 
 
 def _restricts(field: str, value: object) -> bool:

@@ -1,8 +1,9 @@
-"""What the engine is told of a namespace: its labels, and its team's rules."""
+"""What the engine is told of a namespace: its labels, its team's rules and its service links."""
 
 import asyncio
 import logging
 import sys
+from collections import Counter
 from collections.abc import Callable
 
 from webhook.cluster.client import Client
@@ -10,6 +11,7 @@ from webhook.cluster.errors import ApiError, ClusterError
 from webhook.cluster.informer import Informer
 from webhook.placement.decision import Namespace
 from webhook.runtime.live import LivePolicy
+from webhook.runtime.services import ServiceLinks
 from webhook.runtime.teams import Teams
 from webhook.scheduling.names import NAMESPACE_NAME, Json, is_dns_label
 from webhook.scheduling.pods import namespace_labels
@@ -30,6 +32,8 @@ class Namespaces:
         self._informer = Informer(client, _PATH, slim=_slim, on_change=self._changed) if client else None
         self._labels = self._informer.items if self._informer else {}
         self._teams = teams.by_namespace if teams else {}
+        self._services = ServiceLinks(client, live) if client else None
+        self._service_links = self._services.by_namespace if self._services else Counter()
         self._are_needed = asyncio.Event()
         live.listeners.append(self._policy_changed)
 
@@ -39,7 +43,9 @@ class Namespaces:
 
     def get(self, name: str) -> Namespace:
         team = self._teams.get(name)
-        return Namespace(name, self._labels.get(name), team.result.rules if team else ())
+        return Namespace(
+            name, self._labels.get(name), team.result.rules if team else (), self._service_links.get(name, 0)
+        )
 
     async def fetch(self, name: str) -> Namespace:
         """For one that the watch has not brought yet. Raises ClusterError."""
@@ -55,6 +61,12 @@ class Namespaces:
         return self.get(name)._replace(labels=labels)
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow_labels())
+            if self._services:
+                group.create_task(self._services.run())
+
+    async def _follow_labels(self) -> None:
         """Watches only from the first policy that needs it."""
         await self._are_needed.wait()
         if self._informer:

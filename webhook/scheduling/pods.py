@@ -1,5 +1,6 @@
 """Facts read from a raw pod."""
 
+import re
 from collections.abc import Sequence
 
 from webhook.scheduling.budget import Budget
@@ -10,6 +11,13 @@ from webhook.scheduling.terms import Term
 EMPTY: Json = {}  # stands in for an absent map; never written to
 UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+
+_ZERO = re.compile(r"[-+]?[0.]+([a-zA-Z]*|[eE][-+]?[0-9]+)")
+# Some workloads own their pods through another object. By its kind: the labels that tell those workloads.
+_WORKLOADS_BY_LABEL = {
+    "replicaset": {"pod-template-hash": "deployment", "rollouts-pod-template-hash": "rollout"},
+    "replicationcontroller": {"deploymentconfig": "deploymentconfig"},
+}
 
 
 def labels_of(obj: Json) -> Labels:
@@ -31,10 +39,22 @@ def owner_kinds(metadata: Json) -> tuple[str, ...]:
     if controller is None:
         return ("none",)
     kind = (controller.get("kind") or "").lower()
-    # Only a Deployment puts this label on its ReplicaSets' pods.
-    if kind == "replicaset" and "pod-template-hash" in (metadata.get("labels") or EMPTY):
-        return (kind, "deployment")
-    return (kind,)
+    labels = metadata.get("labels") or EMPTY
+    return (
+        kind,
+        *(owner for label, owner in _WORKLOADS_BY_LABEL.get(kind, EMPTY).items() if label in labels),
+    )
+
+
+def is_written_by_client(metadata: Json, field: str) -> bool | None:
+    """Whether the client sent this field of the spec. None before Kubernetes 1.18, which keeps no record.
+
+    What the API server or a webhook adds is not in `managedFields`.
+    """
+    managers = metadata.get("managedFields")
+    if not managers:
+        return None
+    return any(f"f:{field}" in ((each.get("fieldsV1") or EMPTY).get("f:spec") or EMPTY) for each in managers)
 
 
 def is_mirror(metadata: Json) -> bool:
@@ -53,12 +73,20 @@ def images(spec: Json) -> list[str]:
     return [container.get("image") or "" for container in all_containers(spec)]
 
 
+def is_zero(quantity: object) -> bool:
+    return quantity is None or _ZERO.fullmatch(str(quantity)) is not None
+
+
 def resource_names(spec: Json) -> set[str]:
-    """Limits count too: the API server copies them to missing requests, but not in a template."""
+    """What the pod or a container asks for some of.
+
+    Limits count too: the API server copies them to missing requests, but not in a template.
+    """
     names: set[str] = set()
-    for container in all_containers(spec):
-        resources = container.get("resources") or EMPTY
-        names.update(resources.get("requests") or (), resources.get("limits") or ())
+    for holder in (spec, *all_containers(spec)):
+        resources = holder.get("resources") or EMPTY
+        for amounts in (resources.get("requests") or EMPTY, resources.get("limits") or EMPTY):
+            names.update(name for name, quantity in amounts.items() if not is_zero(quantity))
     return names
 
 

@@ -73,6 +73,18 @@ class Term:
             by_key[key] = group
         return Term(_with_requirements(self.raw, added), self.requirements | added, by_key, possible)
 
+    def on_label(self, key: str) -> Sequence[Requirement]:
+        return self._by_key.get((key, False), ())
+
+    def allowed(self, key: str, is_field: bool) -> frozenset[str] | None:
+        """The only values that the term admits for a key. None if it lists none."""
+        group = self._by_key.get((key, is_field), ())
+        listed = next((each.values for each in group if each.operator == "In"), None)
+        if listed is None or len(group) == 1:
+            return listed
+        listed = listed.intersection(*(each.values for each in group if each.operator == "In"))
+        return listed.difference(*(each.values for each in group if each.operator == "NotIn"))
+
     def contains(self, other: "Term") -> bool:
         return other.requirements.keys() <= self.requirements.keys()
 

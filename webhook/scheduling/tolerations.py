@@ -1,11 +1,12 @@
 """Tolerations and taints, as raw JSON."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from webhook.scheduling.names import Json
 
-_DEFAULT_KEYS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_DEFAULT_SECONDS = 300
+# Gt and Lt read a number more strictly than a node selector does: no leading zero, and no plus.
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 def tolerates(toleration: Json, taint: Json) -> bool:
@@ -15,11 +16,14 @@ def tolerates(toleration: Json, taint: Json) -> bool:
     operator = toleration.get("operator") or "Equal"
     value, wanted = taint.get("value") or "", toleration.get("value") or ""
     if operator in ("Gt", "Lt"):
-        try:
-            return int(value) > int(wanted) if operator == "Gt" else int(value) < int(wanted)
-        except ValueError:
+        if not (_is_decimal(value) and _is_decimal(wanted)):
             return False
+        return int(value) > int(wanted) if operator == "Gt" else int(value) < int(wanted)
     return operator == "Exists" or value == wanted
+
+
+def _is_decimal(text: str) -> bool:
+    return _DECIMAL.fullmatch(text) is not None and -(2**63) <= int(text) < 2**63
 
 
 def untolerated(tolerations: Sequence[Json], taints: Iterable[Json]) -> list[Json]:
@@ -53,21 +57,8 @@ def covers(wide: Json, narrow: Json) -> bool:
     return same_value and operator == (narrow.get("operator") or "Equal")
 
 
-def _is_default(toleration: Json) -> bool:
-    return (
-        toleration.get("tolerationSeconds") == _DEFAULT_SECONDS
-        and toleration.get("key") in _DEFAULT_KEYS
-        and toleration.get("operator") == "Exists"
-        and toleration.get("effect") == "NoExecute"
-    )
-
-
 def with_toleration(tolerations: Sequence[Json], new: Json) -> Sequence[Json]:
     """Returns `tolerations` itself if nothing need change."""
-    # The first match sets the time until eviction, so one appended after the API server's default would lose.
-    may_replace = new.get("operator") == "Exists" and not _is_default(new)
-    if may_replace and any(_is_default(each) and covers(new, each) for each in tolerations):
-        return [new if _is_default(each) and covers(new, each) else each for each in tolerations]
     for each in tolerations:
         if covers(each, new):
             return tolerations

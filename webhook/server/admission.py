@@ -1,5 +1,8 @@
 """Which part of the engine answers which review."""
 
+import contextlib
+
+from webhook.cluster.errors import ClusterError
 from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.decision import Decision, Namespace, NamespaceUnknownError
 from webhook.placement.engine import place_pod
@@ -9,9 +12,11 @@ from webhook.policy import teams
 from webhook.policy.compiled import Policy
 from webhook.runtime.live import LivePolicy
 from webhook.runtime.namespaces import Namespaces
+from webhook.runtime.nodes import NodeLookup
 from webhook.runtime.teams import Teams
 from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY, controller_of
+from webhook.scheduling.nodes import NO_NODES, Node, Nodes
+from webhook.scheduling.pods import EMPTY, controller_of, labels_of
 from webhook.scheduling.workloads import TEMPLATE_PATHS, template_of
 from webhook.server.policies import PolicyJudge
 from webhook.server.review import Review
@@ -29,11 +34,15 @@ class Admission:
         namespaces: Namespaces,
         team_policies: Teams | None = None,
         configmap: tuple[str, str] | None = None,  # the namespace and name of the one that is followed
+        nodes: NodeLookup | None = None,
     ) -> None:
-        self._live, self._namespaces = live, namespaces
+        self._live, self._namespaces, self._nodes = live, namespaces, nodes or NodeLookup(None)
         self._policies = PolicyJudge(team_policies, configmap)
+        self._own_namespace = configmap[0] if configmap else None
 
     async def decide(self, path: str, review: Review) -> Decision:
+        if review.namespace == self._own_namespace and _is_ushers_pod(review):
+            return Decision()
         if path == "validate" and review.kind == "ConfigMap":
             return await self._policies.configmap(review)
         policy = self._live.policy
@@ -42,26 +51,49 @@ class Admission:
         if path == "validate" and review.kind == teams.KIND:
             return await self._policies.team_policy(review, policy)
         judge = _mutate if path == "mutate" else _validate
+        namespace = self._namespaces.get(review.namespace)
         try:
-            return judge(policy, review, self._namespaces.get(review.namespace))
+            decision = judge(policy, review, namespace, NO_NODES)
         except NamespaceUnknownError:
-            return judge(policy, review, await self._namespaces.fetch(review.namespace))
+            namespace = await self._namespaces.fetch(review.namespace)
+            decision = judge(policy, review, namespace, NO_NODES)
+        if decision.lacks_namespace_labels:
+            with contextlib.suppress(ClusterError):  # Only Audit mode needs them, and that fails no pod.
+                namespace = await self._namespaces.fetch(review.namespace)
+                decision = judge(policy, review, namespace, NO_NODES)
+        # What one node shows can lead a later rule to another.
+        nodes: dict[str, Node] = {}
+        asked: set[str] = set()
+        while decision.unknown_nodes and (wanted := decision.unknown_nodes - asked):
+            asked |= wanted
+            if not (found := await self._nodes.fetch(sorted(wanted))):
+                break
+            nodes |= found
+            decision = judge(policy, review, namespace, nodes)
+        return decision
 
 
-def _mutate(policy: Policy, review: Review, namespace: Namespace) -> Decision:
+def _is_ushers_pod(review: Review) -> bool:
+    """No policy may hold these up. Before 1.21 the registration cannot leave out their namespace."""
+    return review.kind == "Pod" and labels_of(review.object).get("app.kubernetes.io/name") == "pod-usher"
+
+
+def _mutate(policy: Policy, review: Review, namespace: Namespace, nodes: Nodes) -> Decision:
     if review.kind == "Pod" and review.operation == "CREATE":
-        return place_pod(policy, review.object, namespace)
+        return place_pod(policy, review.object, namespace, nodes=nodes, user=review.user)
     if review.kind == "DaemonSet":
-        return place_daemon_set(policy, review.object, namespace.name, review.old)
+        return place_daemon_set(policy, review.object, namespace.name, review.old, nodes)
     return Decision()
 
 
-def _validate(policy: Policy, review: Review, namespace: Namespace) -> Decision:
-    kind = review.kind
+def _validate(policy: Policy, review: Review, namespace: Namespace, nodes: Nodes) -> Decision:
+    kind, obj = review.kind, review.object
     if kind == "Pod":
-        return check_final_pod(policy, review.object, namespace.name, review.old)
-    if kind in TEMPLATE_PATHS and _is_news(kind, review.object, review.old):
-        return warn_of_workload(policy, kind, review.object, namespace)
+        return check_final_pod(
+            policy, obj, namespace.name, review.old, namespace.service_links, nodes, review.user
+        )
+    if kind in TEMPLATE_PATHS and _is_news(kind, obj, review.old):
+        return warn_of_workload(policy, kind, obj, namespace, nodes)
     return Decision()
 
 

@@ -304,8 +304,8 @@ spec:
                         ownerKinds:
                           type: array
                           nullable: true
-                          description: Kinds of the pod's controller. Deployment covers its ReplicaSets; None is
-                            a bare pod.
+                          description: Kinds of the pod's controller. Deployment and Rollout cover their ReplicaSets;
+                            None is a bare pod.
                           items:
                             type: string
                             nullable: true
@@ -319,7 +319,7 @@ spec:
                         requests:
                           type: array
                           nullable: true
-                          description: Resources that any container requests or limits.
+                          description: Resources of which the pod or a container requests or limits more than 0.
                           items:
                             type: string
                             nullable: true
@@ -379,8 +379,8 @@ spec:
                           ownerKinds:
                             type: array
                             nullable: true
-                            description: Kinds of the pod's controller. Deployment covers its ReplicaSets; None
-                              is a bare pod.
+                            description: Kinds of the pod's controller. Deployment and Rollout cover their ReplicaSets;
+                              None is a bare pod.
                             items:
                               type: string
                               nullable: true
@@ -395,7 +395,8 @@ spec:
                           requests:
                             type: array
                             nullable: true
-                            description: Resources that any container requests or limits.
+                            description: Resources of which the pod or a container requests or limits more than
+                              0.
                             items:
                               type: string
                               nullable: true

@@ -1,0 +1,76 @@
+"""Whether a virtual node can take a pod that a rule sends there."""
+
+from collections.abc import Sequence
+
+from webhook.placement.conflicts import ConflictError, asked_os
+from webhook.placement.draft import Subject
+from webhook.policy.compiled import VirtualNode
+from webhook.providers import zun
+from webhook.providers.checks import Finding, Level
+from webhook.scheduling.nodes import Node
+from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.systems import agree_on_os, declared_os
+from webhook.scheduling.terms import Term
+from webhook.scheduling.text import quoted
+
+_MOST_LOOKED_UP = 5
+
+
+def cannot_run(node: VirtualNode, findings: Sequence[Finding]) -> str:
+    return f'the virtual node "{node.name}" cannot run this pod: {". ".join(map(str, findings))}'
+
+
+def check_route(node: VirtualNode, pod: Subject) -> None:
+    """Raises ConflictError."""
+    name = pod.node_name
+    if name and node.node_names and name not in node.node_names and pod.look_up(name) is None:
+        raise ConflictError(f'route sends the pod to "{node.name}", but its nodeName is {quoted(name)}')
+    if failed := pod.findings(node, "Deny"):
+        raise ConflictError(cannot_run(node, failed))
+    if node.provider == "Zun" and not _may_run_on(zun.SYSTEM, pod):
+        asked = asked_os(pod, pod.original.terms)
+        raise ConflictError(f'route sends the pod to "{node.name}", which runs Linux, but {asked}')
+
+
+def _may_run_on(system: Term, pod: Subject) -> bool:
+    terms = pod.original.terms
+    if not (terms or pod.selector or "os" in pod.spec):
+        return True
+    fixed = (system, pod.selector, declared_os(pod.spec))
+    return any(agree_on_os((term, *fixed)) for term in terms or [system])
+
+
+def label_findings(
+    node: VirtualNode, pod: Subject, terms: Sequence[Term] | None, level: Level
+) -> list[Finding]:
+    """The check `node-labels`, if the node has it at this level."""
+    if node.checks.get("node-labels") != level:
+        return []
+    if not pod.selector and terms == [node.here]:  # the usual routed pod
+        return []
+    lacking = _lacking_label(node, pod, terms, None)
+    if lacking is None:
+        return []
+    # The real node may have more labels than the stock one: an admin's, or those that Kubernetes 1.17 adds.
+    looked_up = [pod.look_up(name) for name in sorted(node.node_names)[:_MOST_LOOKED_UP]]
+    on_real_nodes = [_lacking_label(node, pod, terms, real) for real in looked_up if real]
+    if None in on_real_nodes:
+        return []
+    return [zun.label_finding(next(filter(None, on_real_nodes), lacking), is_known=bool(on_real_nodes))]
+
+
+def _lacking_label(
+    node: VirtualNode, pod: Subject, terms: Sequence[Term] | None, real: Node | None
+) -> Requirement | None:
+    """A requirement that keeps the pod off the real node, or off the stock one if there is none."""
+    labels = real.labels if real else zun.STOCK_LABELS
+
+    def lacking(term: Term) -> Requirement | None:
+        pod.budget.spend(5 * len(term.requirements))
+        return next((each for each in term.requirements if zun.lacks_label(each, node.label, labels)), None)
+
+    found = lacking(pod.selector) if pod.selector else None
+    if found is None and terms:
+        of_each_term = [lacking(term) for term in pod.open_terms(terms)]
+        found = of_each_term[0] if of_each_term and all(of_each_term) else None
+    return found

@@ -1,0 +1,92 @@
+"""Names and sizes that Zun refuses, or cannot store or find again. No capsule runs for such a pod."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from webhook.providers.checks import Finding
+from webhook.scheduling.names import Json
+
+# Container names add up to 19 characters to the capsule's, in a column of 255.
+_MAX_CAPSULE_NAME = 236
+_MAX_COLUMN = 255
+# Zun keeps a container's variables in one TEXT column, as JSON, and its command in another.
+MAX_TEXT_BYTES = 65_535
+_KUBERNETES_LINKS = 350  # the bytes of the variables that every container gets for the API server's Service
+_SURELY_FITS = MAX_TEXT_BYTES // 32  # characters, however much JSON needs for each and around it
+# Zun's schema looks for two adjacent name characters anywhere in the image.
+_IMAGE_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]")
+# Zun's web framework takes a file ending off a name that it looks up. Which it knows depends on the host's
+# table of MIME types. These are in Python's own table or in Debian's.
+_FILE_ENDINGS = frozenset(
+    """a ai au avi bat bin bmp c com css csv dll doc dot eml eps exe gif h htm html ico jpeg jpg js json
+    man me mjs mov mp3 mp4 mpeg ms nc o obj org pdf pl png ppt ps py pyc rdf sh so src svg tar tcl tex tif
+    tiff tsv txt wasm wav webm wsdl xls xml xsl zip""".split()  # noqa: SIM905
+)
+
+
+def storage_findings(metadata: Json, spec: Json, namespace: str, service_links: int) -> Iterator[Finding]:
+    """`service_links` is the size of the variables for the namespace's Services."""
+    name = metadata.get("name") or ""
+    if len(namespace) + 1 + len(name) > _MAX_CAPSULE_NAME:
+        effect = f"with the namespace it passes the {_MAX_CAPSULE_NAME} characters that Zun can store"
+        yield Finding("names", "metadata.name", effect, "shorten it")
+    if "." in name:
+        yield from _ending_findings(name.rpartition(".")[2])
+    if spec.get("enableServiceLinks") is False:
+        service_links = 0
+    for index, container in enumerate(spec.get("containers") or ()):
+        for field, effect, remedy in _container_problems(container, service_links):
+            path = field if field.startswith("spec.") else f"spec.containers[{index}].{field}"
+            yield Finding("names", path, effect, remedy)
+
+
+def _ending_findings(ending: str) -> Iterator[Finding]:
+    remedy = "replace the last dot"
+    if ending in _FILE_ENDINGS:
+        effect = (
+            f"Zun looks the capsule up without .{ending}, so it loses this one and can delete another pod's"
+        )
+        yield Finding("names", "metadata.name", effect, remedy)
+    elif ending.isalnum():
+        effect = f"Zun loses the capsule if its host knows .{ending} as a file ending"
+        yield Finding("other", "metadata.name", effect, remedy)
+
+
+def _container_problems(container: Json, service_links: int) -> Iterator[tuple[str, str, str]]:
+    """A field, its effect and a remedy for each."""
+    image = container.get("image") or ""
+    if len(image) > _MAX_COLUMN or not _IMAGE_NAME.search(image):
+        yield "image", "Zun rejects this image name", "use 2 to 255 characters, with the registry"
+    elif not image.islower() and _has_capitals_in_repository(image):
+        yield "image", "Zun rejects capitals in a repository's name", "write it in lower case"
+    if len(container.get("workingDir") or "") > _MAX_COLUMN:
+        yield "workingDir", f"Zun stores at most {_MAX_COLUMN} characters", "shorten it"
+    too_long = "Zun stores at most 64 KB of them, so the pod stays Pending"
+    words = [*(container.get("command") or ()), *(container.get("args") or ())]
+    if (
+        words
+        and sum(len(word) + 1 for word in words) > _SURELY_FITS
+        and len(json.dumps(words)) > MAX_TEXT_BYTES
+    ):
+        yield "args" if container.get("args") else "command", too_long, "put the text into the image"
+    room = MAX_TEXT_BYTES - _KUBERNETES_LINKS
+    own = _variable_bytes(container["env"]) if container.get("env") else 0
+    if own > room:
+        yield "env", too_long, "put the text into the image"
+    elif own + service_links > room:
+        effect = "the namespace's Services take the variables past the 64 KB that Zun stores"
+        yield "spec.enableServiceLinks", effect, "set it to false"
+
+
+def _has_capitals_in_repository(image: str) -> bool:
+    """A registry's host and a tag may have capitals."""
+    first, slash, rest = image.partition("@")[0].partition("/")
+    has_registry = slash and ("." in first or ":" in first)
+    repository = (rest if has_registry else first + slash + rest).partition(":")[0]
+    return repository != repository.lower()
+
+
+def _variable_bytes(env: list[Json]) -> int:
+    """As Zun stores them. A value that comes from a ConfigMap or a Secret cannot be counted."""
+    return len(json.dumps({each.get("name"): each["value"] for each in env if each.get("value")}))

@@ -1,0 +1,37 @@
+"""How many bytes of variables the Services of each namespace add to a container."""
+
+import asyncio
+from collections import Counter
+
+from webhook.cluster.client import Client
+from webhook.cluster.informer import Informer
+from webhook.runtime.live import LivePolicy
+from webhook.scheduling.services import link_bytes
+
+
+class ServiceLinks:
+    """A pod is never held up for this: until the Services are listed, they count as none."""
+
+    def __init__(self, client: Client, live: LivePolicy) -> None:
+        self.by_namespace: Counter[str] = Counter()
+        self._informer: Informer[int] = Informer(
+            client, "/api/v1/services", slim=lambda raw: link_bytes(raw) or None, on_change=self._changed
+        )
+        self._live = live
+        self._are_needed = asyncio.Event()
+        live.listeners.append(self._policy_changed)
+
+    async def run(self) -> None:
+        """Watches only from the first policy with a virtual node that has checks."""
+        await self._are_needed.wait()
+        await self._informer.run()
+
+    def _policy_changed(self) -> None:
+        if self._live.policy and self._live.policy.guarded_nodes:
+            self._are_needed.set()
+
+    def _changed(self, key: str, old: int | None, new: int | None) -> None:
+        namespace = key.partition("/")[0]
+        self.by_namespace[namespace] += (new or 0) - (old or 0)
+        if not self.by_namespace[namespace]:
+            del self.by_namespace[namespace]
