@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import weakref
 
 import pytest
 
@@ -76,6 +78,18 @@ async def test_the_earlier_of_two_times_stands():
     async with running(queue.run()):
         await until(lambda: len(reconciler.began) >= 2)
     assert reconciler.began == ["a", "b"]
+
+
+async def test_no_timer_keeps_a_queue_that_has_ended():
+    queue = WorkQueue("test", Reconciler().gated)
+    async with running(queue.run()):
+        queue.add_after("a", 3600)
+        await asyncio.sleep(0)
+    reference = weakref.ref(queue)
+    del queue
+    await asyncio.sleep(0)
+    gc.collect()
+    assert reference() is None
 
 
 async def test_work_that_was_cut_off_is_done_in_the_next_run():

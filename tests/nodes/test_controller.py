@@ -1,6 +1,7 @@
 """`usher control` on a real control plane, with the rights that the chart gives it."""
 
 import json
+import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,6 +28,7 @@ from tests.support.binaries import NEWEST, OLDEST
 from tests.support.control_plane import ControlPlane
 from tests.support.helm import CHART, render
 from tests.support.objects import ZUN_TAINT, affinity, expression, pod, term, zun_node
+from tests.support.relay import Link
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
 from webhook.cluster.client import connect
@@ -52,8 +54,11 @@ class Scene(Kubelets):
         groups = {"apiGroups": ["", "coordination.k8s.io"], "resources": ["configmaps", "leases"]}
         grant(cluster, self.namespace, {**groups, "verbs": ["*"]})
         self.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "p"}}, self.namespace)
-        flags = ["--kubeconfig", cluster.kubeconfig_as("usher"), "--namespace", self.namespace]
-        self.usher = Usher("control", *flags, "--policy-configmap", "p")
+        self.usher = self.replica(cluster.kubeconfig_as("usher"))
+
+    def replica(self, kubeconfig):
+        flags = ["--kubeconfig", kubeconfig, "--namespace", self.namespace]
+        return Usher("control", *flags, "--policy-configmap", "p")
 
     def policy(self, inits=(), **policy):
         entries = {name: init_entry(name, self.namespace, **fields) for name, fields in dict(inits).items()}
@@ -187,6 +192,52 @@ def test_a_restart_between_the_steps_loses_nothing_and_a_quiet_cluster_gets_no_w
         eventually(lambda: scene.usher.metric("usher_reconciles_total", controller="nodes") > turns)
         assert before > 0
         assert node_writes() == before + 1  # the test's own
+
+
+def add_an_init_that_never_ends(scene, **policy):
+    """A replica that missed this takes the init for one that has left the policy, and opens its gate."""
+    scene.policy({"disk": {}}, **policy)
+    scene.add(init_daemon_set("disk"))
+    scene.add(booted_node("n", taints=[startup_taint("disk")]))
+    scene.add(gated_pod("web", "disk"))
+    eventually(lambda: scene.record("n", "init.disk"))
+
+
+def assert_the_gate_is_shut(scene):
+    assert (scene.labels("n"), scene.taints("n")) == (set(), [startup_taint("disk")])
+    assert scene.record("n", "init.disk")["taint"] == startup_taint("disk")["key"]
+    assert scene.node_of("web") is None
+
+
+def test_a_standby_whose_connections_died_silently_reads_afresh_before_it_leads(scene, plane):
+    scene.policy(rules=[])
+    with scene.usher, Link(plane, "usher") as link:
+        eventually(lambda: scene.usher.metric("usher_controller_leader"))
+        with scene.replica(link.kubeconfig) as standby:
+            link.die()
+            add_an_init_that_never_ends(scene)
+            assert scene.usher.stop() == 0
+            eventually(lambda: standby.metric("usher_node_init_nodes", init="disk", state="waiting"))
+            assert_the_gate_is_shut(scene)
+            assert "changed a node" not in standby.log_text()
+
+
+def test_a_leader_that_was_paused_past_its_term_writes_nothing(scene, plane):
+    scene.policy(rules=[])
+    with scene.usher as paused:
+        scene.settle()
+        eventually(lambda: "changed a node" in paused.log_text())
+        changes = paused.log_text().count("changed a node")
+        with scene.replica(plane.kubeconfig_as("usher")):
+            paused.process.send_signal(signal.SIGSTOP)
+            scene.add(booted_node("tempting", {PREFIX + "excluded.old": "true"}))
+            old = {"name": "old", "match": {}, "excludeNodes": ["tempting"]}
+            add_an_init_that_never_ends(scene, rules=[old])
+            paused.process.send_signal(signal.SIGCONT)
+            eventually(lambda: not paused.metric("usher_controller_leader"))
+            assert_the_gate_is_shut(scene)
+            assert paused.log_text().count("changed a node") == changes
+            assert scene.labels("tempting") == {"excluded.old"}
 
 
 def test_flapping_nodes_are_marked_up_to_max_share_and_later_cleared(scene):

@@ -1,13 +1,12 @@
 """`usher control`: the controllers, on whichever replica holds the Lease."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import Callable
 
 from webhook import __version__
 from webhook.cluster.lease import lead
-from webhook.controllers.leader import Controller, Leader
+from webhook.controllers.leader import Controller, Leader, collect_soon
 from webhook.controllers.nodes import NodeController
 from webhook.controllers.overflow import Overflow
 from webhook.controllers.team_status import TeamStatus
@@ -23,7 +22,6 @@ async def control(lease: str, runtime: Runtime) -> None:
     controllers = [make(leader) for make in _CONTROLLERS]
 
     async def term() -> None:
-        gc.collect()  # The last term's caches are held in cycles, and a full collection is rare.
         leader.is_leading.set(1)
         try:
             async with asyncio.TaskGroup() as group:
@@ -33,6 +31,7 @@ async def control(lease: str, runtime: Runtime) -> None:
         finally:
             leader.is_leading.set(0)
             leader.depth.clear()
+            collect_soon()
 
     async def contend() -> None:
         # A replica without a policy would hold the Lease and do nothing.

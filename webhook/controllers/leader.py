@@ -1,5 +1,7 @@
 """What a controller is given for one term as leader."""
 
+import asyncio
+import gc
 import secrets
 import socket
 import weakref
@@ -10,6 +12,15 @@ from webhook.cluster.events import EventRecorder
 from webhook.cluster.lease import Tenure
 from webhook.cluster.workqueue import WorkQueue
 from webhook.runtime.process import Runtime
+
+
+def collect_soon() -> None:
+    """Frees caches that have just gone out of use.
+
+    Their cancelled tasks hold them in cycles, and Python makes a full collection only rarely. The wait is for
+    the event loop, which holds those tasks until their connections have closed.
+    """
+    asyncio.get_running_loop().call_later(1, gc.collect)
 
 
 class Leader:

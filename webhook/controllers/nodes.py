@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from webhook.cluster.informer import Informer
 from webhook.cluster.refusals import patch_node
-from webhook.controllers.leader import Leader
+from webhook.controllers.leader import Leader, collect_soon
 from webhook.controllers.node_inits import InitWatch, RetiredInits
 from webhook.controllers.node_metrics import NodeMetrics
 from webhook.nodes.change import Change, Event
@@ -91,6 +91,7 @@ class _Term:
         daemon_sets = {name: (init.namespace, init.daemon_set) for name, init in policy.node_inits.items()}
         for key in self._watches.keys() - daemon_sets.values():
             self._watches.pop(key)[1].cancel()
+            collect_soon()
         for key in daemon_sets.values() - self._watches.keys():
             watch = InitWatch(self._leader.client, *key, self._queue.add, self._queue_all)
             self._watches[key] = watch, group.create_task(watch.run())

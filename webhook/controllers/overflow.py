@@ -1,7 +1,6 @@
 """Lets pods that have waited for a real node tolerate a virtual one."""
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,7 @@ from functools import partial
 from webhook.cluster.client import in_cluster
 from webhook.cluster.errors import ApiError, UnreachableError
 from webhook.cluster.refusals import is_refusal
-from webhook.controllers.leader import Leader
+from webhook.controllers.leader import Leader, collect_soon
 from webhook.controllers.overflow_attempts import Attempts
 from webhook.controllers.overflow_cache import Cache, Labelled, Waiting, owner_of, pod_path
 from webhook.controllers.overflow_places import Place, Places
@@ -42,13 +41,14 @@ class Overflow:
             self._policy_changed.clear()
             policy = self._leader.runtime.live.policy
             if policy and overflow.overflow_nodes(policy):
-                await _Turns(self._leader, policy, self._scope, places, attempts, self._reports).run(
-                    self._policy_changed
-                )
-                await asyncio.sleep(0)  # The event loop holds the cancelled tasks for one more turn.
-                gc.collect()  # The old cache is held in cycles, and a full collection is rare.
+                await self._follow(policy, places, attempts)
             else:  # Then no pod is watched.
                 await self._policy_changed.wait()
+
+    async def _follow(self, policy: Policy, places: Places, attempts: Attempts) -> None:
+        turns = _Turns(self._leader, policy, self._scope, places, attempts, self._reports)
+        await turns.run(until=self._policy_changed)
+        collect_soon()
 
 
 class _Turns:
