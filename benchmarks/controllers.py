@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 
 import yaml
 
@@ -20,9 +21,12 @@ from tests.nodes.kubelet import (
 from tests.support.binaries import NEWEST
 from tests.support.control_plane import ControlPlane
 from tests.support.objects import pod, zun_node
+from tests.support.relay import Link
 from tests.support.waiting import eventually
+from tests.zun.test_overflow_memory import LARGE_PODS, add_unschedulable, large_pod
 
 _PODS, _NODES = 10_000, 1000
+_MANY_PODS, _MANY_NODES = 30_000, 5000
 _OVERFLOW = """\
 virtualNodes:
   zun: {provider: Zun, maxOverflowPods: 20}
@@ -51,11 +55,76 @@ def measure_pods():
 
 
 def _add_unschedulable_pod(api, number):
-    space = f"shop-{number % 100}"
-    name = api.create(samples.pod(), space)["metadata"]["name"]
-    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-    status = {"conditions": [condition | {"lastTransitionTime": "2020-01-01T00:00:00Z"}]}
-    api.patch("pods", f"{name}/status", {"status": status}, space)
+    add_unschedulable(api, samples.pod(), f"shop-{number % 100}")
+
+
+def measure_large_cluster():
+    """Each node has an init's pod. Every other pod is unschedulable and may overflow: the worst case."""
+    waiting = _MANY_PODS - _MANY_NODES - 20
+    policy = _OVERFLOW + yaml.safe_dump({"nodeInit": {"disk": init_entry("disk")}, "unstableNodes": {}})
+    with ControlPlane(NEWEST) as cluster, Link(cluster) as link:
+        create_all(cluster, [zun_node(), *(namespace(f"shop-{number}") for number in range(100))])
+        daemon_set = cluster.api.create(init_daemon_set("disk"), "default")
+
+        def add_node(api, number):
+            name = api.create(_cloud_node(number))["metadata"]["name"]
+            api.create(_padded(_init_pod(daemon_set, name)))
+            api.patch("pods", f"{name}/status", {"status": ready_status()}, "default")
+
+        def add_pod(api, number):
+            add_unschedulable(api, _padded(samples.pod()), f"shop-{number % 100}")
+
+        def has_caught_up(control, pods, nodes):
+            counts = [control.metric("usher_overflow_waiting_pods")]
+            counts.append(control.metric("usher_node_init_nodes", state="done"))
+            return counts == [pods, nodes]
+
+        in_parallel(cluster, add_node, range(_MANY_NODES))
+        in_parallel(cluster, add_pod, range(_MANY_PODS - _MANY_NODES))
+        with serving(policy, "--kubeconfig", link.kubeconfig, command="control") as control:
+            eventually(lambda: has_caught_up(control, waiting, _MANY_NODES), 900, 1)
+            link.cut()  # A watch that fails is followed by a list.
+            add_node(cluster.api, _MANY_NODES)
+            add_pod(cluster.api, 0)
+            link.mend()
+            eventually(lambda: has_caught_up(control, waiting + 1, _MANY_NODES + 1), 900, 1)
+            control.policy_file.write_text(policy.replace("maxOverflowPods: 20", "maxOverflowPods: 22"))
+            eventually(lambda: has_caught_up(control, waiting - 1, _MANY_NODES + 1), 900, 1)
+            what = "The controller's memory with 5,000 nodes and 30,000 pods of 5 kB, through a relist"
+            yield Figure(what, peak_mebibytes(control.process), "MiB", 150)
+
+
+def measure_large_pods():
+    with ControlPlane(NEWEST) as cluster:
+        cluster.api.create(zun_node())
+        in_parallel(
+            cluster, lambda api, n: add_unschedulable(api, large_pod(n), "default"), range(LARGE_PODS)
+        )
+        with serving(_OVERFLOW, "--kubeconfig", cluster.kubeconfig, command="control") as control:
+            eventually(lambda: control.metric("usher_overflow_waiting_pods") == LARGE_PODS - 20, 300, 0.5)
+            eventually(lambda: control.metric("usher_overflows_total") == 20)
+            what = "The controller's memory with 250 Pending pods of 1 MB"
+            yield Figure(what, peak_mebibytes(control.process), "MiB", 200)
+
+
+def _cloud_node(number):
+    """With about as many labels as a cloud gives its nodes."""
+    labels = {f"cloud.example.com/property-{index}": f"value-{number % 7}" for index in range(20)}
+    return booted_node(f"node-{number}", labels, [startup_taint("disk")])
+
+
+def _padded(made):
+    """So that the pod is at least 5 kB before the API server adds to it."""
+    padding = "a" * (5000 - len(samples.compact(made)))
+    made["metadata"].setdefault("annotations", {})["example.com/padding"] = padding
+    return made
+
+
+def _init_pod(daemon_set, node_name):
+    made = pod(node_name, {"app": "disk"}, "DaemonSet", nodeName=node_name)
+    made["metadata"] |= {"namespace": "default", "generateName": "disk-"}
+    made["metadata"]["ownerReferences"][0] |= {"name": "disk", "uid": daemon_set["metadata"]["uid"]}
+    return made
 
 
 def measure_nodes():
@@ -64,11 +133,7 @@ def measure_nodes():
         api = cluster.api
         daemon_set = api.create(init_daemon_set("disk"), "default")
 
-        def init_pod(name):
-            made = pod(name, {"app": "disk"}, "DaemonSet", nodeName=name)
-            made["metadata"] |= {"namespace": "default", "generateName": "disk-"}
-            made["metadata"]["ownerReferences"][0] |= {"name": "disk", "uid": daemon_set["metadata"]["uid"]}
-            return made
+        init_pod = partial(_init_pod, daemon_set)
 
         def report_ready(name):
             api.patch("pods", f"{name}/status", {"status": ready_status()}, "default")
