@@ -107,7 +107,7 @@ def _of_cluster(
     kubeconfig: str | None,
     context: str | None,
 ) -> list[Explanation]:
-    from webhook.reports.live_pods import explain_pods  # It brings aiohttp, which files do not need.
+    from webhook.reports.live_pods import explain_pods  # Late, as files do not need its aiohttp.
 
     for name in names:
         if not is_dns_subdomain(name):

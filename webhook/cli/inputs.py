@@ -52,7 +52,7 @@ namespace_option = click.option(
 
 
 def output_option(*formats: str) -> Callable[[F], F]:
-    """The first is the default."""
+    """Returns the option -o, whose default is the first format."""
     return click.option("-o", "--output", type=click.Choice(formats), default=formats[0], show_default=True)
 
 
@@ -61,7 +61,7 @@ def source_name(path: str) -> str:
 
 
 def read_input(path: str) -> bytes:
-    """`-` is stdin. Raises UnreadableError."""
+    """Returns the bytes of a file, or of stdin for `-`. Raises UnreadableError."""
     try:
         if path == "-":
             seen = click.get_current_context().meta
@@ -72,7 +72,7 @@ def read_input(path: str) -> bytes:
         else:
             with Path(path).open("rb") as file:
                 data = _read_to_limit(file)
-    except (OSError, ValueError) as error:  # The second is for a NUL in the path.
+    except (OSError, ValueError) as error:  # A NUL in the path gives a ValueError.
         raise UnreadableError(
             f"cannot read {source_name(path)}: {getattr(error, 'strerror', error)}"
         ) from None
@@ -82,7 +82,7 @@ def read_input(path: str) -> bytes:
 
 
 def _read_to_limit(file: BinaryIO) -> bytearray:
-    """In pieces, as one `read` would reserve the whole limit at once."""
+    """Reads in pieces, as one `read` would reserve the whole limit at once."""
     data = bytearray()
     while len(data) <= _LARGEST_INPUT and (piece := file.read(2**20)):
         data += piece
@@ -94,7 +94,7 @@ def read_policy(path: str | None) -> Policy:
 
 
 def read_objects(paths: Sequence[str]) -> list[Manifest]:
-    """A folder stands for the manifests directly in it, as with kubectl. Raises UnreadableError."""
+    """Returns the objects in files, and in the files directly inside folders. Raises UnreadableError."""
     found: list[Manifest] = []
     empty = []
     for path in _files(paths):
@@ -114,10 +114,12 @@ def read_objects(paths: Sequence[str]) -> list[Manifest]:
 
 def read_policy_and_objects(policy_file: str | None, paths: Sequence[str]) -> tuple[Policy, list[Manifest]]:
     policy, manifests = read_policy(policy_file), read_objects(paths)
-    for each in () if policy_file else manifests:
-        version = each.object.get("apiVersion") or f"{GROUP}/"
-        if each.object["kind"] == "Policy" and str(version).startswith(f"{GROUP}/"):
-            raise click.UsageError(f"{printable(each.source)} is a policy; pass it with -p")
+    if policy_file:
+        return policy, manifests
+    for manifest in manifests:
+        version = manifest.object.get("apiVersion") or f"{GROUP}/"
+        if manifest.object["kind"] == "Policy" and str(version).startswith(f"{GROUP}/"):
+            raise click.UsageError(f"{printable(manifest.source)} is a policy; pass it with -p")
     return policy, manifests
 
 
@@ -125,7 +127,7 @@ def _files(paths: Iterable[str]) -> Iterable[str]:
     for path in paths:
         if path != "-" and Path(path).is_dir():
             found = (
-                each for each in Path(path).glob("[!.]*") if each.suffix.lower() in (".yaml", ".yml", ".json")
+                file for file in Path(path).glob("[!.]*") if file.suffix.lower() in (".yaml", ".yml", ".json")
             )
             yield from sorted(map(str, found))
         else:

@@ -14,8 +14,8 @@ from webhook.cluster.errors import ClusterError
 from webhook.policy.mistakes import InvalidError
 from webhook.scheduling.text import quoted, suggestion
 
-# Each is the function of that name in webhook.cli.<name>. The order is that of --help.
-# The summaries stand here so that --help and completion need import none of them.
+# Each command is the function of its name in webhook.cli.<name>. The order is that of --help.
+# The summaries are here so that --help and completion need not import the commands.
 _COMMANDS = {
     "init": "Write a starter policy, with a pod, some nodes and a test.",
     "check": "Validate a policy or PlacementPolicies.",

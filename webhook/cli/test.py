@@ -51,14 +51,15 @@ def test(paths: tuple[str, ...], policy_file: str | None, output: str) -> None:
       usher test -o junit tests > report.xml
     """
     policy = read_policy(policy_file) if policy_file else None
-    suites = [_run(file, policy) for file in dict.fromkeys(each for path in paths for each in _files(path))]
+    files = dict.fromkeys(file for path in paths for file in _files(path))
+    suites = [_run(file, policy) for file in files]
     if output == "json":
         show_json(_as_json(suites))
     elif output == "junit":
         click.echo(_as_junit(suites))
     else:
         _show(suites)
-    sys.exit(max(each.status for each in suites))
+    sys.exit(max(suite.status for suite in suites))
 
 
 def _files(path: str) -> list[str]:
@@ -74,7 +75,7 @@ def _search(root: str) -> Iterator[str]:
         raise UnreadableError(f"cannot read {source_name(error.filename)}: {error.strerror}")
 
     for folder, children, names in os.walk(root, onerror=refuse):
-        children[:] = [each for each in children if not each.startswith(".")]
+        children[:] = [child for child in children if not child.startswith(".")]
         yield from (str(Path(folder, name)) for name in names if _TEST_FILE.fullmatch(name))
 
 
@@ -93,17 +94,14 @@ def _run(path: str, policy: Policy | None) -> _Suite:
         return _Suite(source, [], str(error).splitlines(), FINDING)
     except UnreadableError as error:
         return _Suite(source, [], error.message.splitlines(), UNUSABLE)
-    return _Suite(source, results, [], FINDING if any(each.failures for each in results) else 0)
+    return _Suite(source, results, [], FINDING if any(result.failures for result in results) else 0)
 
 
 def _counts(suites: list[_Suite]) -> tuple[int, int, int]:
-    """Cases that passed, cases that failed, and files that could not run."""
-    failed = sum(bool(each.failures) for suite in suites for each in suite.results)
-    return (
-        sum(len(each.results) for each in suites) - failed,
-        failed,
-        sum(bool(each.errors) for each in suites),
-    )
+    """Returns how many cases passed, how many failed, and how many files could not run."""
+    results = [result for suite in suites for result in suite.results]
+    failed = sum(bool(result.failures) for result in results)
+    return len(results) - failed, failed, sum(bool(suite.errors) for suite in suites)
 
 
 def _show(suites: list[_Suite]) -> None:
@@ -141,7 +139,7 @@ def _case_as_json(result: Result) -> Json:
 
 
 def _as_junit(suites: list[_Suite]) -> str:
-    """Every text here is printable already; XML could not hold a control character even escaped."""
+    """Returns a JUnit report. XML cannot hold control characters, but the results have none left."""
 
     def totals(of: list[_Suite]) -> dict[str, str]:
         passed, failed, broken = _counts(of)

@@ -1,10 +1,10 @@
 """Bytes to YAML documents that remember their lines and the spelling of their scalars.
 
-PyYAML parses. Its own composer would recurse without limit, let a repeated key win in silence, turn
-`007` into 7, and leave an alias bomb for the next reader to set off.
+PyYAML only parses here. Its own composer would recurse without limit, accept a repeated key in silence,
+turn `007` into 7, and put no limit on what aliases expand to.
 """
 
-import codecs
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\
 
 
 class Plain(str):
-    """An unquoted scalar. Whether it is text, a number or a boolean is for its reader to say."""
+    """An unquoted scalar. The code that reads it decides whether it is text, a number or a boolean."""
 
     __slots__ = ()
 
@@ -54,21 +54,14 @@ class Document(NamedTuple):
 
 
 def decode(data: bytes, source: str, errors: str = "strict") -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    encoding = "utf-8"
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    """Returns the text of a file in UTF-8, UTF-16 or UTF-32. Raises InvalidError."""
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding, errors)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidError(
-            source, [Mistake(line, "", f"not valid {encoding.upper()}; save it as UTF-8")]
-        ) from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = f"not valid {encoding.removesuffix('-sig').upper()}; save it as UTF-8"
+        raise InvalidError(source, [Mistake(line, "", message)]) from None
     # Files joined with `cat` keep their marks, and some DOS tools end a file with Ctrl-Z.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
@@ -76,7 +69,7 @@ def decode(data: bytes, source: str, errors: str = "strict") -> str:
 def parse(
     text: str, source: str, first_line: int = 1, builder_type: "type[Builder] | None" = None
 ) -> list[Document]:
-    """The documents that are not empty. An alias gives the very object of its anchor."""
+    """Returns the documents that are not empty. An alias shares its anchor's object."""
     if found := _UNPRINTABLE.search(text):
         line = first_line + text.count("\n", 0, found.start())
         raise InvalidError(source, [Mistake(line, "", f"holds the control character {quoted(found[0])}")])
@@ -223,7 +216,7 @@ class Builder:
     def _set(self, parent: _Open, target: Map, key: str, value: object) -> None:
         if key == "<<" and isinstance(key, Plain):
             others: list[Any] = value if isinstance(value, Seq) else [value]
-            if not all(isinstance(each, Map) for each in others):
+            if not all(isinstance(other, Map) for other in others):
                 raise self._refusal(parent.key_line, "only maps can be merged")
             self._merge(target, parent.merged, others)
             return
@@ -251,8 +244,8 @@ class Builder:
 
     def _path(self) -> str:
         parts = (
-            f"[{len(each.value)}]" if isinstance(each.value, Seq) else f".{each.key or ''}"
-            for each in self._stack
+            f"[{len(parent.value)}]" if isinstance(parent.value, Seq) else f".{parent.key or ''}"
+            for parent in self._stack
         )
         return "".join(parts).strip(".")
 

@@ -30,20 +30,22 @@ def default_policy() -> Policy:
 
 
 def load_file(data: bytes, source: str) -> Policy:
-    """A policy, or manifests with one ConfigMap that holds a policy."""
+    """Returns the policy in a file: the file itself, or the one ConfigMap in it that holds one."""
     text = _text(data, source)
     _check_size(text, source, MAX_FILE if "ConfigMap" in text else MAX_POLICY)
     documents = parse(text, source)
     found = [
-        each for each in documents if isinstance(each.value, Map) and each.value.get("kind") == "ConfigMap"
+        document
+        for document in documents
+        if isinstance(document.value, Map) and document.value.get("kind") == "ConfigMap"
     ]
     if not found:
         _check_size(text, source, MAX_POLICY)
         return _compile(text, documents, source)
-    for each in found:
-        if problem := wrong_type(each.value, SHAPES["ConfigMap"]):
-            raise InvalidError(source, [Mistake(each.line, "", problem)])
-    holders = [each for each in found if policy_data(each.value) is not None] or found[:1]
+    for document in found:
+        if problem := wrong_type(document.value, SHAPES["ConfigMap"]):
+            raise InvalidError(source, [Mistake(document.line, "", problem)])
+    holders = [document for document in found if policy_data(document.value) is not None] or found[:1]
     if len(holders) > 1:
         raise InvalidError(
             source, [Mistake(holders[1].line, "", "a second ConfigMap holds a policy; give one")]
@@ -63,7 +65,7 @@ def _load_written_configmap(configmap: Map, source: str) -> Policy:
 
 
 def load_policy(data: bytes | None, source: str, first_line: int = 1) -> Policy:
-    """`data` is None where a ConfigMap lacks the key."""
+    """Returns the policy in `data`, which is None where a ConfigMap lacks the key."""
     if data is None:
         raise InvalidError(source, [Mistake(None, "", f"the ConfigMap has no key {POLICY_KEY}")])
     text = _text(data, source)
@@ -84,7 +86,7 @@ def policy_data(configmap: Json) -> bytes | None:
 
 
 def mode_override(configmap: Json, source: str) -> str | None:
-    """The mode that the ConfigMap's annotation sets."""
+    """Returns the mode that the ConfigMap's annotation sets."""
     written = ((configmap.get("metadata") or EMPTY).get("annotations") or EMPTY).get(MODE_ANNOTATION)
     if not written:
         return None
@@ -100,7 +102,7 @@ def with_mode(policy: Policy, mode: str | None) -> Policy:
 
 
 def _text(data: bytes, source: str) -> str:
-    # Every value must be ASCII, so bytes of an old code page can only be in comments, or be mistakes anyway.
+    # Every value must be ASCII, so a replaced byte is either in a comment or fails validation.
     return decode(data, source, errors="replace")
 
 

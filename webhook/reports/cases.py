@@ -29,7 +29,7 @@ class Result(NamedTuple):
 
 class CaseFile:
     def __init__(self, data: bytes, source: str) -> None:
-        """Raises InvalidError."""
+        """Parses and validates a test file. Raises InvalidError."""
         documents = parse(decode(data, source, errors="replace"), source)
         if len(documents) > 1:
             message = "a second YAML document begins here; a test file is one"
@@ -42,7 +42,7 @@ class CaseFile:
         self.model = validate(PolicyTest, self._document, source)
 
     def run(self, policy: Policy, read: Callable[[str], list[Manifest]]) -> list[Result]:
-        """`read` gives the objects at a path. Raises InvalidError."""
+        """Returns the result of each case. `read` gives the objects at a path. Raises InvalidError."""
         shared = self._context(self.model.context, ("context",), read)
         results = []
         for index, case in enumerate(self.model.cases):
@@ -61,9 +61,9 @@ class CaseFile:
         self, sources: Sequence[str | Json], where: _Location, read: Callable[[str], list[Manifest]]
     ) -> list[Manifest]:
         return [
-            each
+            manifest
             for index, source in enumerate(sources)
-            for each in self._objects(source, (*where, index), read)
+            for manifest in self._objects(source, (*where, index), read)
         ]
 
     def _objects(
@@ -112,9 +112,9 @@ def _differences(expect: Expectation, found: Explanation, surroundings: Surround
     elif denial and expect.because and expect.because not in denial:
         yield f"because: expected {quoted(expect.because)} in: {denial}"
     if expect.rules is not None:
-        yield from _of_rules(expect.rules, found)
+        yield from _rule_differences(expect.rules, found)
     if expect.warnings is not None:
-        yield from _of_warnings(expect.warnings, [each.text for each in found.decision.warnings])
+        yield from _warning_differences(expect.warnings, [notice.text for notice in found.decision.warnings])
     reasons = {name: group.reasons for group in found.nodes for name in group.names}
     for key, names in (("fits", expect.fits), ("doesNotFit", expect.does_not_fit)):
         for name in names:
@@ -126,7 +126,7 @@ def _differences(expect: Expectation, found: Explanation, surroundings: Surround
                 yield f"doesNotFit: {name} fits"
 
 
-def _of_rules(expected: Sequence[str], found: Explanation) -> Iterator[str]:
+def _rule_differences(expected: Sequence[str], found: Explanation) -> Iterator[str]:
     applied = found.decision.applied
     if set(expected) == set(applied):
         return
@@ -140,13 +140,13 @@ def _of_rules(expected: Sequence[str], found: Explanation) -> Iterator[str]:
     yield from (f"  + {name}: {steps[name].why}" for name in applied if name not in expected)
 
 
-def _of_warnings(expected: Sequence[str], warnings: Sequence[str]) -> Iterator[str]:
+def _warning_differences(expected: Sequence[str], warnings: Sequence[str]) -> Iterator[str]:
     for text in expected:
-        if not any(text in each for each in warnings):
+        if not any(text in warning for warning in warnings):
             yield f"warnings: none contains {quoted(text)}"
-    for each in warnings:
-        if not any(text in each for text in expected):
-            yield f"warnings: not expected: {each}"
+    for warning in warnings:
+        if not any(text in warning for text in expected):
+            yield f"warnings: not expected: {warning}"
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -197,16 +197,16 @@ def _origins(policy: Policy, decision: Decision, namespace: str, pod: Json) -> d
 
 
 def _unjudged(spec: Json) -> list[str]:
-    """What else the scheduler will weigh for this pod."""
+    """Returns what else the scheduler will weigh for this pod."""
     affinity = spec.get("affinity") or EMPTY
-    ports = (port for each in spec.get("containers") or () for port in each.get("ports") or ())
+    ports = (port for container in spec.get("containers") or () for port in container.get("ports") or ())
     uses = {
         "free capacity": True,
         "pod affinity": affinity.get("podAffinity"),
         "pod anti-affinity": affinity.get("podAntiAffinity"),
         "topology spread": spec.get("topologySpreadConstraints"),
         "volumes": any(
-            each.keys() & {"persistentVolumeClaim", "ephemeral"} for each in spec.get("volumes") or ()
+            volume.keys() & {"persistentVolumeClaim", "ephemeral"} for volume in spec.get("volumes") or ()
         ),
         "host ports": spec.get("hostNetwork") or any(port.get("hostPort") for port in ports),
         "resource claims": spec.get("resourceClaims"),

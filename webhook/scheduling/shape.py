@@ -1,7 +1,7 @@
 """The types of the fields that Usher reads.
 
-An API server never sends a wrong one, so the server looks only after the engine has failed, to tell a
-malformed review from a fault of its own. Files are checked first.
+Files are checked before they are judged. An API server never sends a wrong type, so the webhook checks a
+review only after the engine has failed, to tell a malformed review from a fault of its own.
 """
 
 from typing import Any
@@ -71,12 +71,13 @@ _POD = {
 
 
 def _workload(path: tuple[str, ...]) -> Json:
+    """Returns the shape of a workload whose pod template is at `path`."""
     shape: Json = _POD
     for key in reversed(path[1:]):
         shape = {key: shape}
     selector = {"matchLabels": _TEXTS, "matchExpressions": [_REQUIREMENT]}
-    more = {"selector": selector, "volumeClaimTemplates": [{"metadata": _METADATA}]}
-    return {"metadata": _METADATA, "spec": shape | more | {"serviceName": str}}
+    settings = {"selector": selector, "serviceName": str, "volumeClaimTemplates": [{"metadata": _METADATA}]}
+    return {"metadata": _METADATA, "spec": shape | settings}
 
 
 SHAPES: dict[str, Json] = {
@@ -97,7 +98,7 @@ def field_shape(shape: dict[Any, Shape], key: str) -> Shape:
 
 
 def wrong_type(value: object, shape: Shape, path: str = "") -> str | None:
-    """A sentence on the first field whose type is wrong."""
+    """Returns a sentence on the first field whose type is wrong."""
     wanted = shape if isinstance(shape, type) else type(shape)
     if not isinstance(value, wanted) or isinstance(value, bool):
         return f"{path or 'the document'} must be {_WORDS[wanted]}"

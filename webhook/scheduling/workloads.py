@@ -18,7 +18,7 @@ _GROUPS = ("", "apps", "batch", "extensions")
 
 
 def builtin_kind(obj: Json) -> str | None:
-    """The kind, unless it is a custom resource that only shares the name."""
+    """Returns the kind of an object in a built-in API group; None for a custom resource."""
     kind = obj.get("kind")
     group = str(obj.get("apiVersion") or "").rpartition("/")[0]
     return kind if isinstance(kind, str) and group in _GROUPS else None
