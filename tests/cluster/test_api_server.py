@@ -7,10 +7,11 @@ import json
 import pytest
 import requests
 
-from tests.cluster.harness import Link, grant, logged, running, stop, until
+from tests.cluster.harness import grant, logged, running, stop, until
 from tests.support import objects
 from tests.support.binaries import OLDEST
 from tests.support.control_plane import ControlPlane
+from tests.support.relay import Link
 from webhook.cluster.client import connect, named
 from webhook.cluster.errors import ApiError, UnreachableError
 from webhook.cluster.events import EventRecorder
@@ -36,6 +37,12 @@ def namespace(cluster):
 @pytest.fixture
 def path(namespace):
     return f"/api/v1/namespaces/{namespace}/configmaps"
+
+
+@pytest.fixture
+def link(cluster):
+    with Link(cluster) as link:
+        yield link
 
 
 @pytest.fixture
@@ -146,11 +153,10 @@ async def test_an_expired_watch_leads_to_a_list_and_no_complaint(cluster, client
     assert not logged(caplog, "cannot follow")
 
 
-async def test_what_changed_during_an_outage_is_caught_up(cluster, client, namespace, path):
+async def test_what_changed_during_an_outage_is_caught_up(cluster, client, link, namespace, path):
     for name in "abc":
         await client.create(path, config_map(name))
     async with (
-        Link(cluster) as link,
         await connect(str(link.kubeconfig)) as linked,
         following(linked, path) as (informer, changes),
     ):
@@ -224,9 +230,9 @@ async def test_one_of_many_leads_and_hands_over_once_its_work_has_stopped(cluste
     assert spec["leaseTransitions"] == 1
 
 
-async def test_a_leader_that_is_cut_off_stops_and_contends_again(cluster, election):
+async def test_a_leader_that_is_cut_off_stops_and_contends_again(link, election):
     contend, history = election
-    async with Link(cluster) as link, await connect(str(link.kubeconfig)) as linked:
+    async with await connect(str(link.kubeconfig)) as linked:
         a = contend("a", BRIEF, linked)
         await until(lambda: history)
         link.stall()
@@ -296,9 +302,9 @@ async def test_events_show_in_kubectl_describe(cluster, client, namespace):
         assert words[:2] + words[3:] == [level, "Ushered", "pod-usher", "about", "a", kind]
 
 
-async def test_events_outlast_an_outage_and_their_backlog_is_bounded(cluster, namespace, caplog):
+async def test_events_outlast_an_outage_and_their_backlog_is_bounded(cluster, link, namespace, caplog):
     about = {"apiVersion": "v1", "kind": "Pod", "name": "web", "namespace": namespace}
-    async with Link(cluster) as link, await connect(str(link.kubeconfig)) as client:
+    async with await connect(str(link.kubeconfig)) as client:
         recorder = EventRecorder(client)
         link.cut()
         recorder.record(about, "Late", "x" * 5000)

@@ -1,5 +1,6 @@
 """Kubeconfigs and credentials, and answers that a healthy API server cannot be made to give."""
 
+import asyncio
 import json
 import os
 import sys
@@ -11,7 +12,7 @@ from aiohttp import web
 from tests.cluster.mocks import ROOT, Seen, serving
 from webhook.cluster import credentials
 from webhook.cluster.client import connect
-from webhook.cluster.errors import ApiError, ClusterError
+from webhook.cluster.errors import ApiError, ClusterError, UnreachableError
 from webhook.cluster.proxies import proxy_for
 
 SERVER = "https://127.0.0.1:1"  # never contacted
@@ -198,6 +199,34 @@ async def test_a_gateway_in_the_way_gives_a_short_error_with_its_retry_after(ans
         assert raised.value.retry_after == 70  # too long to wait for
         with pytest.raises(ClusterError, match="is not a JSON object"):
             await client.get("/api")
+
+
+async def test_after_a_large_answer_broke_off_fewer_objects_are_asked_for(answering):
+    limits = []
+
+    async def slow_server(request):
+        limits.append(request.query["limit"])
+        if len(limits) > 1:
+            return web.json_response({"items": []})
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(b'{"items":[' + b'{"args":"%b"},' % (b"x" * 1_000_000) * 5)
+        await has_read.wait()
+        request.transport.abort()
+        return response
+
+    async def list_all():
+        async for _ in client.pages("/api"):
+            has_read.set()
+
+    has_read = asyncio.Event()
+    await answering(slow_server)
+    async with await connect(None) as client:
+        with pytest.raises(UnreachableError):
+            await list_all()
+        await list_all()
+        await list_all()
+    assert limits == ["250", "62", "250"]
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import json
 import pytest
 
 from tests.support.api import RefusedError
+from tests.support.installation import Installation
 from tests.support.objects import pod, review
 from tests.support.registration import registered
 from tests.support.relay import Link
-from tests.support.usher import Usher
 from tests.support.waiting import eventually
 from webhook.policy.last_good import served
 
@@ -20,37 +20,12 @@ def naming(name, match="{}"):
     return f"rules: [{{name: {name}, match: {match}}}]"
 
 
-class Installation:
-    def __init__(self, cluster, text):
-        self.cluster, self.api = cluster, cluster.api
-        self.namespace = self.api.new_namespace()
-        self.create(text)
+def stored_copy(installed):
+    return installed.api.get("configmaps", "policy-last-good", installed.namespace)
 
-    def create(self, text):
-        metadata = {"name": "policy", "labels": {"pod-usher.io/policy": "true"}}
-        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"policy.yaml": text}}
-        self.api.create(body, self.namespace)
 
-    def edit(self, text):
-        self.api.patch("configmaps", "policy", {"data": {"policy.yaml": text}}, self.namespace)
-
-    def switch(self, mode):
-        change = {"metadata": {"annotations": {"pod-usher.io/mode": mode}}}
-        self.api.patch("configmaps", "policy", change, self.namespace)
-
-    def last_good(self):
-        return self.copy()["data"]["policy.yaml"]
-
-    def copy(self):
-        return self.api.get("configmaps", "policy-last-good", self.namespace)
-
-    def stored_mode(self):
-        return self.copy()["metadata"].get("annotations", {}).get("pod-usher.io/mode")
-
-    def replica(self, user="admin", link=None, **options):
-        kubeconfig = link.kubeconfig if link else self.cluster.kubeconfig_as(user)
-        flags = ["--kubeconfig", kubeconfig, "--namespace", self.namespace]
-        return Usher("serve", *flags, "--policy-configmap", "policy", **options)
+def stored_mode(installed):
+    return stored_copy(installed)["metadata"].get("annotations", {}).get("pod-usher.io/mode")
 
 
 def rules(usher, namespace="default"):
@@ -61,12 +36,12 @@ def rules(usher, namespace="default"):
 
 
 def test_a_replica_that_starts_during_a_broken_edit_serves_the_last_good_policy(cluster):
-    installed = Installation(cluster, naming("first"))
+    installed = Installation.new(cluster, naming("first"))
     with installed.replica() as old:
         assert rules(old) == "first"
-        installed.edit(naming("second"))
+        installed.set_policy(naming("second"))
         eventually(lambda: rules(old) == "second" and installed.last_good() == naming("second"))
-        installed.edit(BROKEN)
+        installed.set_policy(BROKEN)
         eventually(lambda: old.metric("usher_last_reload_failed", source="policy"))
         with installed.replica() as new:
             assert rules(old) == rules(new) == "second"
@@ -74,63 +49,67 @@ def test_a_replica_that_starts_during_a_broken_edit_serves_the_last_good_policy(
 
             with registered(cluster, new):
                 with pytest.raises(RefusedError, match=r"policy.yaml:1: rulex: unknown key"):
-                    installed.edit("rulex: []")
-                installed.switch("Disabled")
+                    installed.set_policy("rulex: []")
+                installed.set_mode("Disabled")
                 eventually(lambda: rules(old) is None and rules(new) is None)
-                installed.switch("Dsiabled")
+                installed.set_mode("Dsiabled")
                 assert "is not a mode" in cluster.api.warnings
-                installed.edit(naming("third"))
+                installed.set_policy(naming("third"))
                 eventually(lambda: installed.last_good() == naming("third"))
                 assert rules(old) is rules(new) is None
-                installed.switch(None)
+                installed.set_mode(None)
                 eventually(lambda: rules(old) == rules(new) == "third")
 
         cluster.api.delete("configmaps", "policy", installed.namespace)
         eventually(lambda: "does not exist" in old.log_text())
         assert rules(old) == "third"
-        installed.create(naming("fourth"))
+        installed.create_policy(naming("fourth"))
         eventually(lambda: rules(old) == "fourth" and old.metric("usher_last_reload_failed") == 0)
 
 
 @pytest.mark.parametrize("accident", ["deleted", "mistyped"])
 def test_a_new_replica_and_the_commands_agree_that_the_off_switch_is_on(cluster, accident):
-    installed = Installation(cluster, naming("first"))
+    installed = Installation.new(cluster, naming("first"))
     with installed.replica() as old:
-        installed.switch("Disabled")
+        installed.set_mode("Disabled")
         if accident == "deleted":
             cluster.api.delete("configmaps", "policy", installed.namespace)
             configmap = None
         else:
-            installed.switch("Dsiabled")
+            installed.set_mode("Dsiabled")
             configmap = cluster.api.get("configmaps", "policy", installed.namespace)
-        eventually(lambda: installed.stored_mode() == "Disabled")
-        assert served(configmap, installed.copy(), "configmap/policy").policy.mode == "Disabled"
+        eventually(lambda: stored_mode(installed) == "Disabled")
+        assert served(configmap, stored_copy(installed), "configmap/policy").policy.mode == "Disabled"
         with installed.replica() as new:
             assert rules(old) is rules(new) is None
             if accident == "deleted":
-                installed.create(naming("first"))
+                installed.create_policy(naming("first"))
             else:
-                installed.switch(None)
-            eventually(lambda: rules(old) == rules(new) == "first" and installed.stored_mode() is None)
+                installed.set_mode(None)
+            eventually(lambda: rules(old) == rules(new) == "first" and stored_mode(installed) is None)
 
 
 def test_a_copy_without_a_mode_opens_as_release_0_1_stored_it(cluster):
-    installed = Installation(cluster, BROKEN)
+    installed = Installation.new(cluster, BROKEN)
     metadata = {"name": "policy-last-good", "labels": {"app.kubernetes.io/name": "pod-usher"}}
     copy = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
     stored = cluster.api.create(copy | {"data": {"policy.yaml": naming("stored")}}, installed.namespace)
     with installed.replica() as usher:
         assert rules(usher) == "stored"
-    assert installed.copy() == stored
+    assert stored_copy(installed) == stored
 
 
 def test_a_replica_whose_link_died_catches_up_with_the_good_edit_that_it_missed(cluster):
-    installed = Installation(cluster, naming("first"))
-    with Link(cluster) as link, installed.replica() as healthy, installed.replica(link=link) as cut_off:
+    installed = Installation.new(cluster, naming("first"))
+    with (
+        Link(cluster) as link,
+        installed.replica() as healthy,
+        installed.replica(kubeconfig=link.kubeconfig) as cut_off,
+    ):
         link.die(new_connections_hang=True)
-        installed.edit(naming("second"))
+        installed.set_policy(naming("second"))
         eventually(lambda: installed.last_good() == naming("second"))
-        installed.edit(BROKEN)
+        installed.set_policy(BROKEN)
         assert rules(cut_off) == "first"
         link.mend()
         eventually(lambda: rules(cut_off) == "second")
@@ -138,18 +117,18 @@ def test_a_replica_whose_link_died_catches_up_with_the_good_edit_that_it_missed(
 
 
 def test_with_no_good_policy_it_is_not_ready_unless_switched_off(cluster):
-    installed = Installation(cluster, BROKEN)
+    installed = Installation.new(cluster, BROKEN)
     with installed.replica(wait=False) as usher:
         eventually(lambda: usher.metric("usher_last_reload_failed", source="policy"))
         assert usher.get("/readyz").text == "waiting for a policy\n"
         assert usher.post("/mutate", review(pod())).status_code == 500
-        installed.switch("Disabled")
+        installed.set_mode("Disabled")
         eventually(usher.ready)
         assert rules(usher) is None
 
 
 def test_a_missing_permission_is_named(cluster):
-    with Installation(cluster, naming("a")).replica("developer", wait=False) as usher:
+    with Installation.new(cluster, naming("a")).replica(user="developer", wait=False) as usher:
         eventually(lambda: 'cannot list resource \\"configmaps\\"' in usher.log_text())
         assert (usher.ready(), usher.metric("usher_api_errors_total", reason="forbidden") > 0) == (
             False,
@@ -158,9 +137,9 @@ def test_a_missing_permission_is_named(cluster):
 
 
 def test_namespaces_are_followed_once_needed_and_through_an_outage(cluster):
-    installed = Installation(cluster, naming("all"))
+    installed = Installation.new(cluster, naming("all"))
     with installed.replica() as usher:
-        installed.edit(naming("prod", "{namespaceSelector: {matchLabels: {env: prod}}}"))
+        installed.set_policy(naming("prod", "{namespaceSelector: {matchLabels: {env: prod}}}"))
         eventually(lambda: rules(usher) is None)
         for _ in range(10):  # at once, whether or not the watch has brought it
             assert rules(usher, prod := cluster.api.new_namespace(labels={"env": "prod"})) == "prod"
@@ -174,5 +153,5 @@ def test_namespaces_are_followed_once_needed_and_through_an_outage(cluster):
             assert usher.ready()
         finally:
             cluster.start_apiserver()
-        installed.edit(naming("after"))
+        installed.set_policy(naming("after"))
         eventually(lambda: rules(usher) == "after")
