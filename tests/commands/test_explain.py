@@ -10,6 +10,7 @@ from tests.support.objects import (
     REQUIRED,
     ZUN_LABEL,
     affinity,
+    container,
     expression,
     node,
     pod,
@@ -194,6 +195,47 @@ def test_namespaces_among_the_files_count_and_a_missing_one_is_told():
     rules = [rule(match={"namespaceSelector": {"matchLabels": {"tier": "gold"}}}, tolerations=[TAINT])]
     assert report(rules, pod(), namespace("default", tier="gold"))["rules"][0]["outcome"] == "applied"
     assert 'namespace "default" is not among the files' in explain(rules, pod())
+
+
+def test_an_audited_rule_is_judged_without_its_namespace_too():
+    absent = {"namespaceSelector": {"matchExpressions": [expression("tier", "DoesNotExist")]}}
+    text = explain([rule(match=absent, mode="Audit", tolerations=[TAINT])], pod())
+    assert "would tolerate pool=a:NoSchedule" in text
+    assert "no labels assumed" in text
+
+
+def test_audit_mode_shows_the_denial_and_the_warnings_to_come():
+    clashing = [rule(name, nodeSelector={"pool": name}) for name in "ab"]
+    first_line = explain(clashing, pod(), mode="Audit").splitlines()[0]
+    assert first_line == "pod/web in default is left as it is, but would be denied if Audit were Enforce"
+    assert "audit: zun: [dns]" in explain([rule(route={"to": "zun"})], pod(hostname="a"), mode="Audit")
+
+
+def test_a_pinned_pod_is_judged_by_its_node_or_the_node_is_named():
+    rules, pinned = [rule(nodeSelector={"pool": "a"})], pod(nodeName="b-1")
+    assert report(rules, pinned, node("b-1", {"pool": "b"}))["denial"]
+    assert usher("mutate", "-p", "policy.yaml", "in.yaml", status=1).stderr.startswith("Denied: pod/web")
+    unknown = 'the node "b-1" (not known)'
+    assert f"Not judged: {unknown}." in explain(rules, pinned)
+    assert f"Not judged: pod/web: {unknown}" in usher("mutate", "-p", "policy.yaml", "in.yaml").stderr
+    cases = {"policy": "policy.yaml", "cases": [{"name": "a", "object": pinned, "expect": {"denied": False}}]}
+    for output in ("text", "json", "junit"):
+        assert "(not known)" in usher("test", write("a.test.yaml", cases), "-o", output).stdout
+
+
+def test_a_daemon_set_that_would_crash_the_provider_is_denied_itself():
+    spec = {"nodeName": "virtual-kubelet", "containers": [container(resources={"limits": {"cpu": "1"}})]}
+    text = explain([], workload("DaemonSet", pod_spec=spec), status=1)
+    assert text.startswith("daemonset/web in default is denied by the check of DaemonSets")
+    result = usher("mutate", "-p", "policy.yaml", "in.yaml", status=1)
+    assert result.stderr.splitlines()[-1].startswith("Denied: daemonset/web: it selects the virtual node")
+    assert result.stdout == ""
+
+
+def test_a_mirror_annotation_in_a_template_is_not_believed():
+    subject = workload("Deployment")
+    subject["spec"]["template"]["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "a"}
+    assert report([rule(tolerations=[TAINT])], subject)["rules"][0]["outcome"] == "applied"
 
 
 def test_an_invalid_team_policy_is_named_and_left_out():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.cli.terminal import show, styled
-from webhook.placement.decision import Step
+from webhook.placement.decision import Decision, Step
 from webhook.reports.explanation import TEMPLATE_STEP, Explanation
 from webhook.reports.node_groups import NodeGroup
 from webhook.scheduling.names import Json
@@ -44,9 +44,7 @@ def show_explanation(explanation: Explanation) -> None:
         _paragraph(f"The scheduler says: {explanation.scheduler_says}")
     _table("Rules", _rule_rows(explanation))
     _table("Nodes", _node_rows(explanation))
-    audited = any(step.outcome == "audited" for step in explanation.decision.steps)
-    told = (*_TOLD_BY_STEPS, "audit") if audited else _TOLD_BY_STEPS
-    if warnings := [notice.text for notice in explanation.decision.warnings if notice.reason not in told]:
+    if warnings := _untold_warnings(explanation.decision):
         show()
         show(styled("Warnings", bold=True))
         for text in warnings:
@@ -67,7 +65,29 @@ def show_explanation(explanation: Explanation) -> None:
         _paragraph("To see which nodes fit, add --cluster or a file of nodes.")
 
 
+def _untold_warnings(decision: Decision) -> list[str]:
+    """Returns the warnings that the table of rules does not repeat."""
+    is_audited = any(step.outcome == "audited" for step in decision.steps)
+    told = (*_TOLD_BY_STEPS, "audit") if is_audited else _TOLD_BY_STEPS
+    texts = [notice.text for notice in decision.warnings if notice.reason not in told]
+    prediction = decision.prediction if is_audited else None
+    while prediction:
+        for notice in prediction.warnings:
+            if notice.reason not in told and notice not in decision.warnings:
+                texts.append(f"audit: {notice.text}")
+        prediction = prediction.prediction
+    return list(dict.fromkeys(texts))
+
+
 def _answer(explanation: Explanation) -> str:
+    decision = explanation.decision
+    prediction = None if decision.denial else decision.prediction
+    while prediction and not prediction.denial:
+        prediction = prediction.prediction
+    return _outcome(explanation) + (", but would be denied if Audit were Enforce" if prediction else "")
+
+
+def _outcome(explanation: Explanation) -> str:
     decision, fitting = explanation.decision, explanation.fitting
     total = sum(len(group.names) for group in explanation.nodes)
     fits = f"fits {len(fitting) or 'none'} of {counted(total, 'node')}"

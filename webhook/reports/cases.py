@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from webhook.placement.decision import Step
 from webhook.policy.compiled import Policy
 from webhook.policy.documents import Document, decode, parse
 from webhook.policy.mistakes import InvalidError, Mistake
@@ -131,7 +132,10 @@ def _rule_differences(expected: Sequence[str], found: Explanation) -> Iterator[s
     if set(expected) == set(applied):
         return
     yield f"rules: expected {_listed(expected)}, got {_listed(applied)}"
-    steps = {step.rule: step for step in found.decision.steps if not step.is_guard}
+    steps: dict[str, Step] = {}
+    for step in found.decision.steps:
+        if not step.is_guard:  # A second step for a rule says only what it would do beside audited rules.
+            steps.setdefault(step.rule, step)
     for name in expected:
         if name not in steps:
             yield f"  - {name}: no such rule; {suggestion(name, steps)}"

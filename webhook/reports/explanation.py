@@ -170,7 +170,8 @@ def _present(
         return {}
     bare = pod | {"spec": pod["spec"] | dict.fromkeys(_PLACING_FIELDS)}
     steps = place_pod(surroundings.policy, bare, namespace, explain=True, nodes=surroundings.nodes).steps
-    return {step.rule: step.changes for step in steps if step.rule in idle and not step.is_guard}
+    applied = (step for step in steps if step.outcome == "applied" and not step.is_guard)
+    return {step.rule: step.changes for step in applied if step.rule in idle}
 
 
 def _origins(policy: Policy, decision: Decision, namespace: str, pod: Json) -> dict[Requirement, str]:

@@ -25,7 +25,8 @@ from webhook.scheduling.workloads import (
     template_pointer,
 )
 
-LEFT_OUT = "the webhook's registration leaves it out"
+_LEFT_OUT = "the webhook's registration leaves it out"
+_DAEMON_SET_CONTROLLER = "system:serviceaccount:kube-system:daemon-set-controller"
 
 
 class Preview(NamedTuple):
@@ -102,9 +103,11 @@ def _preview_daemon_set(surroundings: Surroundings, daemon_set: Json, explain: b
     namespace = surroundings.namespace_of(daemon_set)
     own = Decision()
     if surroundings.is_covered(surroundings.cluster.daemon_set_coverage, namespace, daemon_set):
-        own = place_daemon_set(surroundings.policy, daemon_set, namespace)
+        own = place_daemon_set(surroundings.policy, daemon_set, namespace, nodes=surroundings.nodes)
     stored = patched(daemon_set, own.patch)
     found = _preview_builtin(surroundings, "DaemonSet", stored, explain)
+    unknown = list(dict.fromkeys([*found.not_judged, *unknown_nodes(own)]))
+    found = found._replace(not_judged=unknown)
     if own.denial:
         return found._replace(decision=own, is_refused=True)
     found.decision.patch[:0] = own.patch
@@ -115,20 +118,28 @@ def _preview_daemon_set(surroundings: Surroundings, daemon_set: Json, explain: b
 
 def _preview_pod(surroundings: Surroundings, obj: Json, pod: Json, explain: bool) -> Preview:
     """Returns the preview of one pod of `obj`, with a patch that still applies to the pod."""
-    policy, nodes = surroundings.policy, surroundings.nodes
     namespace = surroundings.namespace(surroundings.namespace_of(obj))
     pod = with_default_resources(pod, surroundings.limit_ranges(namespace.name))
+
+    def place(where: Namespace) -> Decision:
+        return place_pod(surroundings.policy, pod, where, explain, surroundings.nodes, _creator(obj))
+
     if not surroundings.is_covered(surroundings.cluster.pod_coverage, namespace.name, pod):
-        decision = Decision(steps=[Step(rule.name, "disabled", LEFT_OUT) for rule in policy.rules])
-        decision.warn("policy", f"{LEFT_OUT}: no rule applies")
+        decision = Decision(
+            steps=[Step(rule.name, "disabled", _LEFT_OUT) for rule in surroundings.policy.rules]
+        )
+        decision.warn("policy", f"{_LEFT_OUT}: no rule applies")
+    elif surroundings.is_live:
+        decision = place(namespace)
     else:
         try:
-            decision = place_pod(policy, pod, namespace, explain, nodes)
+            decision = place(namespace)
+            needs_labels = decision.lacks_namespace_labels
         except NamespaceUnknownError:
-            if surroundings.is_live:
-                raise
+            needs_labels = True
+        if needs_labels:
             namespace = namespace._replace(labels={NAMESPACE_NAME: namespace.name})
-            decision = place_pod(policy, pod, namespace, explain, nodes)
+            decision = place(namespace)
             decision.warn("policy", f'namespace "{namespace.name}" is not among the files: no labels assumed')
     not_judged = [*surroundings.not_judged(namespace.name), *unknown_nodes(decision)]
     return Preview(
@@ -136,9 +147,17 @@ def _preview_pod(surroundings: Surroundings, obj: Json, pod: Json, explain: bool
     )
 
 
+def _creator(obj: Json) -> Json | None:
+    """Returns the `userInfo` with which the object's pods reach admission; None if a file cannot tell."""
+    kind = builtin_kind(obj)
+    if kind == "Pod":
+        return None
+    return {"username": _DAEMON_SET_CONTROLLER} if kind == "DaemonSet" else {}
+
+
 def unknown_nodes(decision: Decision) -> list[str]:
     """Returns the nodes that the engine lacked, as entries of a "Not judged" list."""
-    return [f"the node {quoted(name)} (not found)" for name in sorted(decision.unknown_nodes)]
+    return [f"the node {quoted(name)} (not known)" for name in sorted(decision.unknown_nodes)]
 
 
 def patched(obj: Json, patch: list[Json]) -> Json:
