@@ -216,6 +216,7 @@ def test_all_but_node_init_meets_the_restricted_level(installed):
         ("webhook", "patch", "nodes", "a", False),
         ("webhook", "watch", "services", "", True),
         ("controller", "patch", "pods", "", True),
+        ("controller", "watch", "services", "", True),
         ("controller", "delete", "pods", "", False),
         ("controller", "get", "secrets", "pod-usher-tls", False),
         ("controller", "update", "configmaps", "pod-usher-policy-last-good", False),

@@ -36,6 +36,7 @@
 
 {{- define "usher.rules.controller.ClusterRole" }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
