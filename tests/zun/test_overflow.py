@@ -102,6 +102,12 @@ def test_a_pod_that_cannot_overflow_is_told_why(obj, nodes, why):
     assert why in judge(obj, nodes=nodes).obstacle
 
 
+def test_service_links_that_zun_cannot_store_keep_a_pod_from_overflowing():
+    nodes = {"virtual-kubelet": Node.parse(zun_node())}
+    crowded = Namespace("default", {}, service_links=70_000)
+    assert "[names]" in overflow.judge(policy(BURST, virtualNodes=ZUN), stuck(), crowded, nodes).obstacle
+
+
 def test_one_fitting_node_is_enough():
     second = node("zun-2", {"type": "virtual-kubelet", "pool": "a"}, [ZUN_TAINT])
     assert judge(stuck(nodeSelector={"pool": "a"}), nodes=[zun_node(), second]).obstacle is None

@@ -288,6 +288,21 @@ def test_a_pod_that_is_changed_replaced_deleted_or_refused_under_way_holds_up_no
     assert scene.overflowed() == {"e"}
 
 
+def test_a_pod_that_can_no_longer_overflow_when_its_turn_comes_is_told_and_passed_over(scene):
+    scene.set_policy(cap=1)
+    scene.add("a", "b")
+    usher = scene.control()
+    scene.settles(usher, "a", waiting=1)
+    ports = [{"name": f"port-{number}", "port": number} for number in range(1, 600)]
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "many"}, "spec": {"ports": ports}}
+    scene.api.create(service, scene.namespace)
+    scene.add("c", enableServiceLinks=False)
+    scene.settles(usher, "a", waiting=2)
+    scene.api.delete("pods", "a", scene.namespace)
+    scene.settles(usher, "c", waiting=0)
+    eventually(lambda: any("[names]" in why for why in scene.events("CannotOverflow", "b")))
+
+
 def test_it_follows_the_mode_the_wait_the_node_and_the_namespace(scene):
     match = {"namespaceSelector": {"matchLabels": {"burst": "yes"}}}
     scene.set_policy(match=match, mode="Audit")

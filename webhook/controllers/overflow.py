@@ -191,7 +191,7 @@ class _Turns:
         if (
             pod is None
             or pod["metadata"]["uid"] != seen.uid
-            or not self._may_go(virtual, self._cache.judged(pod))
+            or not self._may_go(virtual, self._cache.judge_again(key, pod))
         ):
             return True
         patch = overflow.grant_patch(pod, virtual, self._attempts.may_label(owner_of(pod)))

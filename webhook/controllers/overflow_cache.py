@@ -122,6 +122,13 @@ class Cache:
         metadata, verdict = pod["metadata"], self._verdict(overflow.judge, pod)
         return Waiting(metadata["uid"], metadata["resourceVersion"], metadata["creationTimestamp"], verdict)
 
+    def judge_again(self, key: str, pod: Json) -> Waiting:
+        """Judges a pod that was just read, and corrects its cached verdict: Services may have changed."""
+        judged, cached = self.judged(pod), self.waiting.get(key)
+        if cached and cached.version == judged.version:
+            self.waiting[key] = judged
+        return judged
+
     def bears_out_label(self, virtual: VirtualNode, pod: Json) -> bool:
         """Whether a labelled pod runs on the virtual node, or waits for it as one that overflowed would."""
         if pod["spec"].get("nodeName"):

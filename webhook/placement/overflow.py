@@ -6,11 +6,11 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from webhook.placement.actions import cannot_run, label_findings
-from webhook.placement.decision import Namespace
+from webhook.placement.decision import Decision, Namespace
 from webhook.placement.draft import Subject
 from webhook.placement.engine import place_pod
 from webhook.placement.guard import check_final_pod
+from webhook.placement.routing import cannot_run, label_findings
 from webhook.policy.compiled import Policy, Route, VirtualNode
 from webhook.scheduling.budget import TooComplexError
 from webhook.scheduling.fit import Placeable
@@ -84,17 +84,22 @@ def verdict_on(policy: Policy, pod: Json, namespace: Namespace, nodes: Nodes) ->
     if since is None:
         return None
     decision = place_pod(policy, pod, namespace, nodes=nodes)
-    audited = (rule.route for rule, outcome in decision.outcomes if outcome == "audited" and rule.route)
-    route = decision.route or next(audited, None)
-    subject = Subject(pod, namespace.name)
+    route = _route(decision)
+    subject = Subject(pod, namespace.name, namespace.labels, namespace.service_links, nodes)
+    # A DaemonSet's pod is made for one node. An owner that is made up only keeps its own pod waiting.
     if route is None or not route.is_overflow or subject.is_daemon:
         return None
     try:
-        obstacle = _obstacle(policy, route.node, subject, pod, nodes)
+        obstacle = _obstacle(policy, route.node, subject, pod, namespace, nodes)
     except TooComplexError as error:
         obstacle = str(error)
     obstacle = _shared(shortened(obstacle, 1000)) if obstacle else None
     return Verdict(route, since + route.after, obstacle, decision.route is None)
+
+
+def _route(decision: Decision) -> Route | None:
+    """Returns the route that is enforced, or else the one that would be."""
+    return decision.route or (_route(decision.prediction) if decision.prediction else None)
 
 
 @lru_cache(256)
@@ -103,7 +108,9 @@ def _shared(text: str) -> str:
     return printable(text)
 
 
-def _obstacle(policy: Policy, virtual: VirtualNode, subject: Subject, pod: Json, nodes: Nodes) -> str | None:
+def _obstacle(
+    policy: Policy, virtual: VirtualNode, subject: Subject, pod: Json, namespace: Namespace, nodes: Nodes
+) -> str | None:
     terms = subject.begin().terms
     if failed := subject.findings(virtual, "Deny") + label_findings(virtual, subject, terms, "Deny"):
         return cannot_run(virtual, failed)
@@ -115,7 +122,7 @@ def _obstacle(policy: Policy, virtual: VirtualNode, subject: Subject, pod: Json,
     if None not in misfits:
         return min(filter(None, misfits))
     # The same tolerations may open another virtual node, whose checks the pod fails.
-    return check_final_pod(policy, after, subject.namespace, pod).denial
+    return check_final_pod(policy, after, namespace.name, pod, namespace.service_links, nodes).denial
 
 
 def _misfit(pod: Placeable, node: Node) -> str | None:
