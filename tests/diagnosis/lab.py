@@ -75,12 +75,13 @@ class Lab:
     @contextlib.contextmanager
     def installed(self, is_self_managed=False, **values):
         api = self.api
+        self.name = f"zzz-{NAME}" if values.get("webhook", {}).get("runLast") else NAME  # of the registration
         api.create(manifest("Namespace", NAMESPACE))
         flags = ["--kubeconfig", self.cluster.kubeconfig, "--namespace", NAMESPACE]
         flags += ["--policy-configmap", f"{NAME}-policy"]
         flags += ["--team-policies"] if "teamPolicies" in values else []
         if is_self_managed:
-            flags += ["--cert-secret", f"{NAME}-tls", "--webhook-config", NAME, "--service", NAME]
+            flags += ["--cert-secret", f"{NAME}-tls", "--webhook-config", self.name, "--service", NAME]
         else:
             values["certificates"] = self._own_certificates()
             flags += ["--cert-dir", self.cluster.folder / "tls"]
@@ -172,8 +173,8 @@ class Lab:
         """What is created meanwhile slips past."""
         root = "apis/admissionregistration.k8s.io/v1"
         with (
-            self.changed(f"{root}/{MUTATING}/{NAME}", None),
-            self.changed(f"{root}/{VALIDATING}/{NAME}", None),
+            self.changed(f"{root}/{MUTATING}/{self.name}", None),
+            self.changed(f"{root}/{VALIDATING}/{self.name}", None),
         ):
             eventually(lambda: not any(self.is_called()))
             yield

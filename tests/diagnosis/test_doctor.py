@@ -2,13 +2,13 @@
 
 import json
 import re
-import shlex
 import socket
 from pathlib import Path
 from typing import get_args
 
 import pytest
 
+from tests.diagnosis.doctoring import finds, follow, lease, with_rule
 from tests.diagnosis.lab import (
     HOST,
     MUTATING,
@@ -25,10 +25,10 @@ from tests.diagnosis.lab import (
 )
 from tests.support.api import url_path
 from tests.support.helm import NAMESPACE
-from tests.support.objects import ZUN_LABEL, ZUN_TAINT, container, node, pod, workload, zun_node
+from tests.support.objects import ZUN_LABEL, ZUN_TAINT, container, expression, node, pod, workload, zun_node
 from tests.support.usher import Usher
 from tests.support.waiting import eventually, free_port
-from webhook.reports.doctor.findings import Id
+from webhook.reports.doctor.findings import Id, NoteId
 from webhook.tls import issuing
 
 POLICY = ZUN | {"rules": [TO_ZUN]}
@@ -59,25 +59,6 @@ def lab(installed):
     finds(installed)
 
 
-def finds(lab, *ids, policy=None):
-    """Waits, as the API server takes a moment to act on a change, for exactly these. Returns the first."""
-
-    def matches():
-        report = lab.report("doctor", policy=policy)
-        assert [each["id"] for each in report["findings"]] == list(ids), report
-        assert ids or not report["skipped"], report
-        assert all(each["remedy"] for each in report["findings"])
-        return report
-
-    return next(iter(eventually(matches)["findings"]), None)
-
-
-def follow(lab, command):
-    program, _kubeconfig, *arguments = shlex.split(command)
-    done = lab.cluster.kubectl(*arguments)
-    assert (program, done.returncode) == ("kubectl", 0), done.stderr
-
-
 def every_entry(port=None, bundle=None, **fields):
     def change(configuration):
         for entry in configuration["webhooks"]:
@@ -90,18 +71,8 @@ def every_entry(port=None, bundle=None, **fields):
     return change
 
 
-def with_rule(**actions):
-    return {"rules": [{"name": "mine", "match": {}, **actions}]}
-
-
 def arguments_of(deployment):
     return deployment["spec"]["template"]["spec"]["containers"][0]["args"]
-
-
-def lease(**age):
-    renewed = f"{ago(**age):%Y-%m-%dT%H:%M:%S.%fZ}"
-    spec = {"holderIdentity": "someone", "leaseDurationSeconds": 3600, "renewTime": renewed}
-    return manifest("Lease", "usher", "coordination.k8s.io/v1", spec=spec)
 
 
 @pytest.fixture
@@ -124,13 +95,13 @@ def test_a_sound_cluster_gives_nothing_and_is_not_changed(lab):
 
 
 def test_every_finding_is_documented_and_tested():
+    here = Path(__file__).parent
     documented = re.findall(
-        r"^\| `([a-z-]+)` ",
-        (Path(__file__).parents[2] / "docs" / "doctor.md").read_text().split("## Audit")[0],
-        re.MULTILINE,
+        r"^\| `([a-z-]+)` ", (here.parents[1] / "docs" / "doctor.md").read_text(), re.MULTILINE
     )
-    assert documented == list(get_args(Id))
-    assert [each for each in documented if f'"{each}"' not in Path(__file__).read_text()] == []
+    assert documented == [*get_args(Id), *get_args(NoteId)]
+    tests = "".join(path.read_text() for path in here.glob("test_doctor*.py"))
+    assert [finding for finding in documented if f'"{finding}"' not in tests] == []
 
 
 def test_registration(lab):
@@ -211,10 +182,28 @@ def test_a_call_that_times_out(lab, failure_policy, port):
     assert command is None if port == 10250 else re.match(r"gcloud .* --allow=tcp:8443$", command)
 
 
+def test_the_kubelets_port_is_not_advised_on_the_hosts_network(lab):
+    def on_the_host(deployment):
+        arguments_of(deployment).extend(["--port", "8443"])
+        deployment["spec"]["template"]["spec"]["hostNetwork"] = True
+
+    with (
+        socket.create_server(("127.0.0.1", free_port())) as silent,
+        lab.changed(REGISTRATION, every_entry(silent.getsockname()[1], timeoutSeconds=1)),
+        lab.changed(DEPLOYMENT, on_the_host),
+    ):
+        assert "webhook.port" not in finds(lab, "call-times-out")["remedy"]
+
+
 def test_the_dry_run_pod_passes_strict_namespaces_and_selectors(lab):
     strict = lab.api.new_namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"})
     with lab.changed(REGISTRATION, every_entry(objectSelector={"matchLabels": {"placed": "yes"}})):
-        assert lab.report("doctor", "-n", strict) == {"findings": [], "skipped": []}
+        assert lab.report("doctor", "-n", strict) == {
+            "findings": [],
+            "notes": [],
+            "skipped": [],
+            "notJudged": [],
+        }
     result = lab.run("doctor", "-n", "kube-system")
     assert result.exit_code == 2
     assert (
@@ -236,7 +225,8 @@ def test_a_broken_policy(lab):
     finally:
         broken.__exit__(None, None, None)
     with lab.changed(CONFIGMAP, None):
-        assert "does not exist" in finds(lab, "policy-invalid")["message"]
+        found = finds(lab, "policy-invalid")
+        assert ("does not exist" in found["message"], found["command"]) == (True, None)
 
 
 def test_the_off_switch(lab):
@@ -246,6 +236,16 @@ def test_the_off_switch(lab):
     with lab.changed(VALIDATION, every_entry(free_port())):
         finds(lab, "switched-off", "call-fails")
     assert "mode is Disabled" in lab.run("audit").stderr
+    copy = f"{NAME}-policy-last-good"
+    eventually(
+        lambda: (
+            "pod-usher.io/mode"
+            in lab.api.get("configmaps", copy, NAMESPACE)["metadata"].get("annotations", {})
+        )
+    )
+    with lab.changed(CONFIGMAP, None):
+        finds(lab, "policy-invalid", "switched-off")
+        assert [finding["command"] for finding in lab.report("doctor")["findings"]] == [None, None]
     follow(lab, finds(lab, "switched-off")["command"])
 
 
@@ -299,6 +299,18 @@ def test_karpenter(lab):
     crd = manifest("CustomResourceDefinition", "nodepools.karpenter.sh", "apiextensions.k8s.io/v1", spec=spec)
     with lab.added(crd):
         finds(lab, "exclude-hosts-under-karpenter", policy=policy)
+        by_name = {"matchFields": [expression("metadata.name", "NotIn", "node-1")]}
+        for actions in (
+            {"nodeAffinity": {"required": [by_name]}},
+            {"nodeSelector": {"kubernetes.io/hostname": "node-1"}},
+        ):
+            assert finds(lab, "rule-under-karpenter", policy=with_rule(**actions))["objects"] == [
+                'rule "mine"'
+            ]
+        gated = lab.report("doctor", policy=INIT | with_rule(requireNodeInit=["setup"]))["findings"]
+        assert "rule-under-karpenter" in [finding["id"] for finding in gated]
+        finds(lab, policy=with_rule(nodeAffinity={"preferred": [{"weight": 1, "preference": by_name}]}))
+        finds(lab, policy=ZUN | {"rules": [TO_ZUN | {"excludeHosts": ["node-1"]}]})
         finds(lab)
 
 
@@ -313,6 +325,16 @@ def test_a_virtual_node_that_differs(lab):
         assert "provider=zun:NoSchedule, which routed" in finds(lab, "virtual-node-taint")["message"]
     with lab.added(node("second", {"type": "virtual-kubelet"}, [ZUN_TAINT])):
         assert finds(lab, "virtual-node-name")["objects"] == ["second"]
+
+
+def test_no_command_evicts_pods_or_relabels_a_node_that_may_be_real(lab):
+    with lab.changed(VIRTUAL_NODE, lambda obj: obj["metadata"]["labels"].update(type="serverless")):
+        assert finds(lab, "virtual-node-label")["command"] is None
+    with lab.added(node("dedicated", taints=[ZUN_TAINT])):
+        assert finds(lab, "virtual-node-label")["command"] is None
+    evicting = {"virtualNodes": {"zun": {"taints": [ZUN_TAINT, {"key": "a", "effect": "NoExecute"}]}}}
+    found = finds(lab, "virtual-node-taint", policy=evicting)
+    assert (found["command"], "evicts" in found["remedy"]) == (None, True)
 
 
 def test_another_providers_node_is_not_taken_for_zun(lab):
@@ -338,6 +360,7 @@ def test_limit_ranges(lab):
         finds(lab)
     with lab.added(limit_range(max={"memory": "1Gi"}), namespace=shop):
         assert finds(lab, "limit-range")["objects"] == [f"{shop}/defaults"]
+        finds(lab, policy={"virtualNodes": {"zun": {"checks": {"limits": "Ignore"}}}, "rules": [TO_ZUN]})
         finds(lab, policy=ZUN | {"rules": [TO_ZUN | {"except": {"namespaces": ["shop-*"]}}]})
         finds(lab, policy=ZUN | {"rules": [TO_ZUN | {"match": {"namespaces": ["other"]}}]})
 
@@ -371,7 +394,40 @@ def test_gates(with_controller):
             assert found["command"].endswith("logs pod/setup-x")
             done = {"pod-usher.node-restriction.kubernetes.io/init.setup": "done"}
             lab.api.patch("nodes", "new", {"metadata": {"labels": done}})
+            assert (
+                "the gate is open"
+                in finds(lab, "init-failing", "startup-taint-stays", policy=policy)["message"]
+            )
+            lab.api.patch("pods", "setup-x/status", {"status": {"containerStatuses": None}}, NAMESPACE)
+            finds(lab, "startup-taint-stays", policy=policy)
+            lab.api.patch("nodes", "new", {"spec": {"taints": None}})
             finds(lab, policy=policy)
+        with lab.added(waiting(0, {"pool": "a"})), lab.added(own, namespace=NAMESPACE):
+            finds(lab, policy=policy)
+            lab.api.patch("pods", "setup-x/status", {"status": {"containerStatuses": [status]}}, NAMESPACE)
+            found = finds(lab, "init-failing", policy=policy)
+            assert found["message"] == 'the init "setup" fails (exit status 3) on new; the gate is shut'
+            assert found["command"].endswith("logs pod/setup-x")
+            status["state"] = {"waiting": {"reason": "ImagePullBackOff"}}
+            lab.api.patch("pods", "setup-x/status", {"status": {"containerStatuses": [status]}}, NAMESPACE)
+            found = finds(lab, "init-failing", policy=policy)
+            assert "ImagePullBackOff" in found["message"]
+            follow(lab, found["command"])
+
+
+def test_a_taint_that_inits_share_stays_for_the_last_of_them(with_controller):
+    lab = with_controller
+    policy = {"nodeInit": dict.fromkeys(["setup", "disks"], INIT["nodeInit"]["setup"])}
+    done = {"pod-usher.node-restriction.kubernetes.io/init.setup": "done"}
+    tainted = node("new", done, [{"key": TAINT, "effect": "NoSchedule"}])
+    record = json.dumps({"waiting": int(ago(minutes=1).timestamp())})
+    tainted["metadata"]["annotations"] = {"pod-usher.io/init.disks": record}
+    with lab.added(workload("DaemonSet", "setup"), namespace=NAMESPACE), lab.added(tainted):
+        finds(lab, policy=policy)
+        labels = {"pod-usher.node-restriction.kubernetes.io/init.disks": "done"}
+        lab.api.patch("nodes", "new", {"metadata": {"labels": labels}})
+        found = finds(lab, "startup-taint-stays", policy=policy)
+        assert (found["objects"], "--node-init-taints" in found["remedy"]) == (["new"], True)
 
 
 @pytest.mark.parametrize(
@@ -413,7 +469,9 @@ def test_it_names_a_missing_permission_and_goes_on(lab):
         eventually(lambda: lab.run("doctor", user="developer", policy=POLICY).exit_code == 1)
         result = lab.run("doctor", user="developer", policy=POLICY)
         assert result.stdout.startswith("[virtual-node-taint]")
-        lines = result.stderr.splitlines()[1:]
+        _context, *lines, not_judged = result.stderr.splitlines()
+        assert "pod-fails-check" in not_judged
+        assert "virtual-node-taint" not in not_judged
         refused = [
             re.search(r'missing permission: .* cannot list resource "(\w+)"', each)[1] for each in lines
         ]

@@ -8,7 +8,9 @@ from webhook.cli.cluster import cluster_options, installed_policy_option, with_c
 from webhook.cli.inputs import output_option, read_policy, valid_namespace
 from webhook.cli.terminal import FINDING, UNUSABLE, say, show, show_json, styled
 from webhook.reports.commands import Commands
-from webhook.reports.doctor.examination import Diagnosis, examine
+from webhook.reports.doctor.diagnosis import Diagnosis
+from webhook.reports.doctor.examination import examine
+from webhook.reports.doctor.findings import DoctorFinding
 from webhook.scheduling.text import counted
 
 
@@ -39,9 +41,17 @@ def doctor(
     diagnosis = with_cluster(kubeconfig, context, lambda client: examine(client, given, namespace, commands))
     for check, reason in diagnosis.skipped:
         say(f"Not checked: {check}: {reason}", "yellow")
+    if diagnosis.not_judged:
+        say(f"Not judged: {', '.join(diagnosis.not_judged)}", "yellow")
     if output == "json":
-        findings, skipped = diagnosis.findings, diagnosis.skipped
-        show_json({"findings": [f._asdict() for f in findings], "skipped": [s._asdict() for s in skipped]})
+        show_json(
+            {
+                "findings": [finding._asdict() for finding in diagnosis.findings],
+                "notes": [note._asdict() for note in diagnosis.notes],
+                "skipped": [skipped._asdict() for skipped in diagnosis.skipped],
+                "notJudged": diagnosis.not_judged,
+            }
+        )
     else:
         _show(diagnosis)
     if diagnosis.findings or diagnosis.skipped:
@@ -50,11 +60,24 @@ def doctor(
 
 def _show(diagnosis: Diagnosis) -> None:
     for finding in diagnosis.findings:
-        show(styled(f"[{finding.id}] ", "red"), styled(finding.message, bold=True))
-        show(styled(f"  {finding.remedy}"))
-        if finding.command:
-            show(styled(f"  $ {finding.command}", "cyan"))
-        show()
-    total = counted(len(diagnosis.findings), "finding") if diagnosis.findings else "No findings"
-    rest = f"; {counted(len(diagnosis.skipped), 'check')} could not run." if diagnosis.skipped else "."
-    show(styled(total, "red" if diagnosis.findings else "green", bold=True), rest)
+        _show_finding(f"[{finding.id}] ", "red", finding)
+    for note in diagnosis.notes:
+        _show_finding(f"Note [{note.id}] ", "yellow", note)
+    if diagnosis.findings:
+        total, color = counted(len(diagnosis.findings), "finding"), "red"
+    else:
+        total, color = "No findings", "yellow" if diagnosis.not_judged else "green"
+    rest = "."
+    if diagnosis.skipped:
+        rest = f"; {counted(len(diagnosis.skipped), 'check')} could not run."
+    elif diagnosis.not_judged:
+        rest = " in what could be judged."
+    show(styled(total, color, bold=True), rest)
+
+
+def _show_finding(heading: str, color: str, finding: DoctorFinding) -> None:
+    show(styled(heading, color), styled(finding.message, bold=True))
+    show(styled(f"  {finding.remedy}"))
+    if finding.command:
+        show(styled(f"  $ {finding.command}", "cyan"))
+    show()

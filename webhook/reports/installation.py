@@ -11,15 +11,11 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
 from webhook.policy import teams
 from webhook.policy.compiled import Policy
+from webhook.policy.last_good import Served, served
 from webhook.policy.load import (
     LAST_GOOD_SUFFIX,
     default_policy,
-    load_policy,
-    mode_override,
-    policy_data,
-    with_mode,
 )
-from webhook.policy.mistakes import InvalidError
 from webhook.scheduling.coverage import POD_ENTRY, Coverage, pod_coverage
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY, labels_of
@@ -63,14 +59,6 @@ class Installation(NamedTuple):
         return (self.flags.get("namespace") or str(self.namespace), name) if name else None
 
 
-class Served(NamedTuple):
-    policy: Policy | None  # None where there is no good one, not even a copy
-    problem: str | None = None  # what is wrong with the ConfigMap; may be several lines
-    override: str | None = None  # the mode that the ConfigMap's annotation sets
-    is_missing: bool = False  # the ConfigMap does not exist
-    is_fallback: bool = False  # it holds no valid policy, so `policy` is the last good one, if any
-
-
 class Rules(NamedTuple):
     policy: Policy
     teams: Mapping[str, teams.TeamRules]  # by namespace
@@ -111,13 +99,13 @@ async def read_rules(client: Client, given: Policy | None, namespace: str | None
 async def _installed_policy(client: Client, installation: Installation | None) -> tuple[Policy, list[str]]:
     if installation is None:
         raise ClusterError(NOT_REGISTERED)
-    served = await served_policy(client, installation)
-    first_line = (served.problem or "").partition("\n")[0]
-    if served.policy is None:
+    found = await served_policy(client, installation)
+    first_line = (found.problem or "").partition("\n")[0]
+    if found.policy is None:
         raise ClusterError(first_line)
-    if served.is_fallback:
-        return served.policy, [f"using the last good policy, as the replicas do: {first_line}"]
-    return served.policy, [first_line] if first_line else []
+    if found.is_fallback:
+        return found.policy, [f"using the last good policy, as the replicas do: {first_line}"]
+    return found.policy, [first_line] if first_line else []
 
 
 def is_forbidden(error: ClusterError) -> bool:
@@ -128,48 +116,53 @@ async def list_all(client: Client, path: str, **params: str) -> list[Json]:
     return [item async for page in client.pages(path, params) for item in page["items"]]
 
 
-async def find_registrations(client: Client) -> list[Json]:
-    return [each for each in await list_all(client, REGISTRATIONS) if _pod_entry(each)]
+def is_ushers(configuration: Json) -> bool:
+    """Whether a MutatingWebhookConfiguration is Usher's, whatever its name."""
+    return bool(_pod_entry(configuration))
 
 
 async def find_installation(client: Client) -> Installation | None:
-    found = await find_registrations(client)
+    found = list(filter(is_ushers, await list_all(client, REGISTRATIONS)))
     if len(found) > 1:
-        names = ", ".join(each["metadata"]["name"] for each in found)
+        names = ", ".join(registration["metadata"]["name"] for registration in found)
         raise ClusterError(f"Usher is registered more than once ({names})")
     if not found:
         return None
-    installation = located(found[0])
+    installation = Installation(found[0], namespace_of(found[0]), deployment=None)
     return installation._replace(deployment=await find_deployment(client, installation, "webhook"))
 
 
-def located(registration: Json) -> Installation:
-    """Still without its Deployment."""
+def namespace_of(registration: Json) -> str | None:
+    """Returns the namespace that Usher runs in, if the registration tells."""
     service = _pod_entry(registration)["clientConfig"].get("service") or EMPTY
     annotations = registration["metadata"].get("annotations") or EMPTY
-    namespace = service.get("namespace") or annotations.get("meta.helm.sh/release-namespace")
-    return Installation(registration, namespace, None)
+    namespace: str | None = service.get("namespace") or annotations.get("meta.helm.sh/release-namespace")
+    return namespace
+
+
+def own_selector(installation: Installation, component: str) -> str:
+    """Returns the label selector of the release's `webhook` or `controller`."""
+    selector = f"app.kubernetes.io/name=pod-usher,app.kubernetes.io/component={component}"
+    instance = labels_of(installation.registration).get(_INSTANCE)
+    return f"{selector},{_INSTANCE}={instance}" if instance else selector
 
 
 async def find_deployment(client: Client, installation: Installation, component: str) -> Json | None:
     if installation.namespace is None:
         return None
-    selector = f"app.kubernetes.io/name=pod-usher,app.kubernetes.io/component={component}"
-    if instance := labels_of(installation.registration).get(_INSTANCE):
-        selector += f",{_INSTANCE}={instance}"
     path = f"/apis/apps/v1/namespaces/{installation.namespace}/deployments"
-    return next(iter(await list_all(client, path, labelSelector=selector)), None)
+    return next(iter(await list_all(client, path, labelSelector=own_selector(installation, component))), None)
 
 
 def flags_of(deployment: Json) -> dict[str, str]:
-    """By name, without the dashes. As in Usher itself, an argument beats a variable, and the last wins."""
+    """Returns Usher's flags by name, without dashes. An argument beats a variable, and the last wins."""
     containers = deployment["spec"]["template"]["spec"]["containers"]
-    commands = [(each, [*each.get("command", ()), *each.get("args", ())]) for each in containers]
-    container, words = next((each for each in commands if {"serve", "control"} & {*each[1]}), commands[0])
+    container = next(filter(_runs_usher, containers), containers[0])
+    words = _command_line(container)
     flags = {
-        each["name"].removeprefix("USHER_").lower().replace("_", "-"): each.get("value", "")
-        for each in container.get("env", ())
-        if each["name"].startswith("USHER_")
+        variable["name"].removeprefix("USHER_").lower().replace("_", "-"): variable.get("value", "")
+        for variable in container.get("env", ())
+        if variable["name"].startswith("USHER_")
     }
     for word, following in zip(words, [*words[1:], "-"], strict=False):
         if word.startswith("-"):
@@ -178,7 +171,16 @@ def flags_of(deployment: Json) -> dict[str, str]:
     return flags
 
 
+def _command_line(container: Json) -> list[str]:
+    return [*container.get("command", ()), *container.get("args", ())]
+
+
+def _runs_usher(container: Json) -> bool:
+    return not {"serve", "control"}.isdisjoint(_command_line(container))
+
+
 async def served_policy(client: Client, installation: Installation) -> Served:
+    """Returns the policy that a replica would serve if it started now."""
     if installation.deployment is None:
         where = f"in namespace {installation.namespace}" if installation.namespace else "behind its URL"
         raise ClusterError(f"the registration {installation.name} has no Deployment of the webhook {where}")
@@ -189,37 +191,14 @@ async def served_policy(client: Client, installation: Installation) -> Served:
     namespace, name = installation.policy_configmap
     path, source = f"/api/v1/namespaces/{namespace}/configmaps/{name}", f"configmap/{name}"
     configmap = await client.find(path)
-    policy, mode, problems = None, None, []
-    try:
-        if configmap is None:
-            problems.append(f"{source} does not exist")
-        else:
-            policy = load_policy(policy_data(configmap), source)
-    except InvalidError as error:
-        problems.append(str(error))
-    try:
-        mode = mode_override(configmap or EMPTY, source)
-    except InvalidError as error:
-        problems.append(str(error))
-    is_fallback = policy is None
-    policy = policy or await _last_good(client, path + LAST_GOOD_SUFFIX)
-    if policy is None and mode == "Disabled":
-        policy = load_policy(b"mode: Disabled", source)
-    problem = "\n".join(problems) or None
-    return Served(policy and with_mode(policy, mode), problem, mode, configmap is None, is_fallback)
-
-
-async def _last_good(client: Client, path: str) -> Policy | None:
-    try:
-        return load_policy(policy_data(await client.find(path) or EMPTY), path)
-    except InvalidError:
-        return None
+    found = served(configmap, None, source)
+    return served(configmap, await client.find(path + LAST_GOOD_SUFFIX), source) if found.problem else found
 
 
 async def team_rules(
     client: Client, policy: Policy, namespace: str | None = None
 ) -> dict[str, teams.TeamRules]:
-    """By namespace. Empty without the CRD."""
+    """Returns the teams' rules by namespace. Without the CRD there are none."""
     root, _, plural = teams.PATH.rpartition("/")
     compiled: dict[str, list[teams.TeamPolicy]] = {}
     try:
@@ -232,8 +211,8 @@ async def team_rules(
     except ApiError as error:
         if error.status != 404:
             raise
-    return {name: teams.combine(each) for name, each in compiled.items()}
+    return {name: teams.combine(objects) for name, objects in compiled.items()}
 
 
 def _pod_entry(registration: Json) -> Json:
-    return next((each for each in registration.get("webhooks") or () if each["name"] == POD_ENTRY), EMPTY)
+    return next((entry for entry in registration.get("webhooks") or () if entry["name"] == POD_ENTRY), EMPTY)

@@ -9,16 +9,19 @@ import time
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.reports.commands import Commands
-from webhook.reports.doctor.findings import CannotCheckError, Finding
+from webhook.reports.doctor.findings import CannotCheckError, DoctorFinding, Id
+from webhook.reports.doctor.own_pods import logs_command
 from webhook.reports.doctor.registration import consequence
 from webhook.reports.installation import Installation, list_all
 from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.names import POLICY_KEY, POLICY_LABEL, RULES_ANNOTATION, Json
 from webhook.scheduling.pods import EMPTY
 
+FINDINGS: tuple[Id, ...] = ("call-fails", "call-times-out")
+
 _NO_RULE = "(usher doctor)"  # Usher corrects an annotation that names other rules than applied.
 _OPEN_ON_GKE = ("443", "10250")
-_TIMED_OUT = ("deadline exceeded", "i/o timeout", "timeout exceeded", "handshake timeout")
+_HANDSHAKE_SECONDS = 10  # The API server gives up on TLS then, even under a longer timeoutSeconds.
 _SMALL = {"cpu": "100m", "memory": "128Mi"}  # A ResourceQuota may insist on requests and limits.
 # It meets the `restricted` Pod Security level.
 _CONTAINER = {
@@ -36,7 +39,7 @@ _CONTAINER = {
 
 async def check_pod(
     client: Client, installation: Installation, namespace: str | None, is_enforced: bool, commands: Commands
-) -> list[Finding]:
+) -> list[DoctorFinding]:
     """Unless the policy `is_enforced`, a pod that comes back unchanged proves nothing."""
     coverage = Coverage(installation.pod_entry)
     namespace = await _covered_namespace(client, coverage, namespace)
@@ -46,20 +49,20 @@ async def check_pod(
     try:
         admitted = await client.create(f"/api/v1/namespaces/{namespace}/pods", pod, {"dryRun": "All"})
     except ApiError as error:
-        return _judge_refusal(error, installation, commands, "; name another namespace with -n")
+        is_late = _is_late(began, installation.pod_entry)
+        return _judge_refusal(error, is_late, installation, commands, "; name another namespace with -n")
     if (
         not is_enforced
         or (admitted["metadata"].get("annotations") or EMPTY).get(RULES_ANNOTATION) != _NO_RULE
     ):
         return []
     message = f"a dry-run pod in {namespace} came back without an answer from Usher"
-    is_late = time.monotonic() - began >= installation.pod_entry["timeoutSeconds"]
-    return [_failure(message, is_late, installation, commands)]
+    return [_failure(message, _is_late(began, installation.pod_entry), installation, commands)]
 
 
 async def check_configmap(
     client: Client, installation: Installation, entry: Json, commands: Commands
-) -> list[Finding]:
+) -> list[DoctorFinding]:
     """A broken policy is refused in every mode."""
     broken = {
         "metadata": {"generateName": "usher-doctor-", "labels": {POLICY_LABEL: "true"}},
@@ -70,9 +73,9 @@ async def check_configmap(
     try:
         await client.create(path, broken, {"dryRun": "All"})
     except ApiError as error:
-        return _judge_refusal(error, installation, commands)
+        return _judge_refusal(error, _is_late(began, entry), installation, commands)
     message = "the dry run of a broken policy was admitted without an answer from Usher"
-    return [_failure(message, time.monotonic() - began >= entry["timeoutSeconds"], installation, commands)]
+    return [_failure(message, _is_late(began, entry), installation, commands)]
 
 
 async def _covered_namespace(client: Client, coverage: Coverage, wanted: str | None) -> str:
@@ -80,50 +83,52 @@ async def _covered_namespace(client: Client, coverage: Coverage, wanted: str | N
         if not coverage.has_namespace(await client.get(f"/api/v1/namespaces/{wanted}")):
             raise CannotCheckError(f"the registration leaves out the namespace {wanted}")
         return wanted
-    covered = [
-        each["metadata"]["name"]
-        for each in await list_all(client, "/api/v1/namespaces", fieldSelector="status.phase=Active")
-        if coverage.has_namespace(each)
-    ]
+    active = await list_all(client, "/api/v1/namespaces", fieldSelector="status.phase=Active")
+    covered: list[str] = [found["metadata"]["name"] for found in active if coverage.has_namespace(found)]
     if not covered:
         raise CannotCheckError("the registration covers no namespace")
-    return str(
-        client.namespace if client.namespace in covered else min(covered, key=lambda n: n != "default")
-    )
+    return next((name for name in (client.namespace, "default") if name in covered), covered[0])
+
+
+def _is_late(began: float, entry: Json) -> bool:
+    seconds: int = entry["timeoutSeconds"]
+    return time.monotonic() - began >= min(seconds, _HANDSHAKE_SECONDS)
 
 
 def _judge_refusal(
-    error: ApiError, installation: Installation, commands: Commands, hint: str = ""
-) -> list[Finding]:
-    text = str(error)
+    error: ApiError, is_late: bool, installation: Installation, commands: Commands, hint: str = ""
+) -> list[DoctorFinding]:
+    text = str(error)  # The API server names the webhook that it is about nowhere else.
     if 'pod-usher.io" denied the request' in text:
         return []
     if "failed calling webhook" not in text or 'pod-usher.io"' not in text:
         raise CannotCheckError(text + hint)
-    is_late = any(words in text.lower() for words in _TIMED_OUT)
     return [_failure(f"a dry run failed: {text}", is_late, installation, commands)]
 
 
-def _failure(message: str, is_late: bool, installation: Installation, commands: Commands) -> Finding:
+def _failure(message: str, is_late: bool, installation: Installation, commands: Commands) -> DoctorFinding:
     if not is_late:
-        return Finding(
+        return DoctorFinding(
             "call-fails",
             f"{message}; {consequence(installation)}",
             "Mend the findings above first. Then read the replicas' log, and the API server's.",
-            commands.kubectl(installation.namespace, "logs", "-l", "app.kubernetes.io/component=webhook"),
+            logs_command(installation, commands),
         )
     message = f"the call timed out: {message}; {consequence(installation)}"
     # The firewall judges the pod's port, not the Service's.
     port = installation.flags.get("port", "8443") if installation.deployment else ""
     if not port.isdecimal():
-        return Finding("call-times-out", message, "Let the control plane reach the webhook.")
+        return DoctorFinding("call-times-out", message, "Let the control plane reach the webhook.")
     remedy = f"Let the control plane reach port {port} of the pods: see to firewalls and NetworkPolicies."
     if port in _OPEN_ON_GKE:
-        return Finding("call-times-out", message, remedy)
-    return Finding(
+        return DoctorFinding("call-times-out", message, remedy)
+    # On the host's network, the kubelet has port 10250.
+    pod_spec = installation.deployment["spec"]["template"]["spec"] if installation.deployment else EMPTY
+    other_way = "" if pod_spec.get("hostNetwork") else ", or set webhook.port=10250"
+    return DoctorFinding(
         "call-times-out",
         message,
-        f"{remedy} Private GKE admits only 443 and 10250: set webhook.port=10250, or fill in this rule.",
+        f"{remedy} Private GKE admits only 443 and 10250: there, fill in this rule{other_way}.",
         "gcloud compute firewall-rules create allow-pod-usher --direction=INGRESS --network=NETWORK"
         f" --source-ranges=CONTROL_PLANE_RANGE --target-tags=NODE_TAG --allow=tcp:{port}",
     )

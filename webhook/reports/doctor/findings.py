@@ -26,24 +26,36 @@ Id = Literal[
     "team-policies-ignored",
     "team-policy-invalid",
     "controller-not-running",
+    "rule-matches-no-node",
+    "rule-not-reached",
     "exclusion-matches-nothing",
     "exclude-hosts-under-karpenter",
+    "rule-under-karpenter",
     "virtual-node-missing",
+    "virtual-node-not-ready",
     "virtual-node-label",
     "virtual-node-taint",
     "virtual-node-name",
+    "pod-fails-check",
+    "provider-failed",
+    "provider-stalled",
     "limit-range",
+    "service-links",
+    "overflow-stalls-rollout",
     "init-daemonset-missing",
+    "init-failing",
     "gate-stuck",
+    "startup-taint-stays",
     "node-flapping",
     "node-low-memory",
 ]
+NoteId = Literal["later-webhooks", "preference-matches-no-node"]
 
 _MOST_NAMED = 5
 
 
-class Finding(NamedTuple):
-    id: Id
+class DoctorFinding(NamedTuple):
+    id: Id | NoteId
     message: str
     remedy: str
     command: str | None = None
@@ -54,6 +66,7 @@ class CannotCheckError(Exception):
     """The message says what stands in the way."""
 
 
-def some(names: Sequence[str]) -> str:
+def some(names: Sequence[str], separator: str = ", ") -> str:
+    """Returns the first few names, and how many more there are."""
     more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return separator.join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -8,53 +8,70 @@ from webhook.cluster.client import Client
 from webhook.cluster.lease import Timing
 from webhook.policy import teams
 from webhook.policy.compiled import Policy
+from webhook.policy.last_good import Served
 from webhook.reports.commands import Commands
-from webhook.reports.doctor.findings import Finding, some
-from webhook.reports.installation import Installation, Served, find_deployment, flags_of
-from webhook.scheduling.names import MODE_ANNOTATION
+from webhook.reports.doctor.findings import DoctorFinding, Id, some
+from webhook.reports.doctor.own_pods import describe_command
+from webhook.reports.installation import Installation, find_deployment, flags_of
+from webhook.scheduling.names import MODE_ANNOTATION, Json
 from webhook.scheduling.pods import EMPTY
 
-Teams = Mapping[str, teams.TeamRules]
+Teams = Mapping[str, teams.TeamRules]  # by namespace
+
+TEAM_FINDINGS: tuple[Id, ...] = ("team-crd-missing", "team-policies-ignored", "team-policy-invalid")
 
 
-def check_configmap(installation: Installation, served: Served, commands: Commands) -> list[Finding]:
+def check_configmap(installation: Installation, served: Served, commands: Commands) -> list[DoctorFinding]:
     if installation.policy_configmap is None:
         return []
     namespace, name = installation.policy_configmap
     found = []
     if served.problem:
-        effect = "the last good policy serves" if served.policy else "there is no good one to fall back on"
-        source = commands.kubectl(namespace, "get", f"configmap/{name}", "-o", "yaml")
-        message = f"{some(served.problem.splitlines())}; {effect}"
-        found.append(
-            Finding("policy-invalid", message, "Correct the ConfigMap.", f"{source} | usher check -")
-        )
-    if served.override in ("Audit", "Disabled"):
-        found.append(
-            Finding(
-                "switched-off",
-                f"an annotation on the ConfigMap sets the mode {served.override}, so no pod is changed",
-                "Remove it when the policy should act again.",
-                commands.kubectl(namespace, "annotate", f"configmap/{name}", f"{MODE_ANNOTATION}-"),
+        message = some(served.problem.splitlines())
+        if served.is_fallback:
+            message += (
+                "; the last good policy serves" if served.policy else "; there is no good one to fall back on"
             )
-        )
+        if served.is_missing:
+            remedy, command = "Create it again; `helm upgrade` does if the chart made it.", None
+        else:
+            source = commands.kubectl(namespace, "get", f"configmap/{name}", "-o", "yaml")
+            remedy, command = (
+                "Correct the ConfigMap, and the file that it came from.",
+                f"{source} | usher check -",
+            )
+        found.append(DoctorFinding("policy-invalid", message, remedy, command))
+    if served.override in ("Audit", "Disabled"):
+        message = f"an annotation on the ConfigMap sets the mode {served.override}, so no pod is changed"
+        remedy = "Someone may have set it to stop a fault. Remove it once the policy should act again."
+        command = commands.kubectl(namespace, "annotate", f"configmap/{name}", f"{MODE_ANNOTATION}-")
+        if served.is_missing:
+            message = (
+                f"the ConfigMap had the mode {served.override} when it was deleted, so no pod is changed"
+            )
+            remedy, command = "Creating the ConfigMap again without the annotation switches Usher on.", None
+        found.append(DoctorFinding("switched-off", message, remedy, command))
     return found
 
 
 async def check_teams(
     client: Client, installation: Installation, found: Teams, commands: Commands
-) -> list[Finding]:
+) -> list[DoctorFinding]:
     if not installation.has_team_policies:
         if not found:
             return []
         message = f"team policies are off, so the PlacementPolicies in {some([*found])} do nothing"
-        remedy = "Set teamPolicies.enabled=true, or delete them."
-        return [Finding("team-policies-ignored", message, remedy, objects=[*found])]
+        remedy = (
+            "Ask the teams whether they still want them: teamPolicies.enabled=true puts all in force at once."
+        )
+        return [DoctorFinding("team-policies-ignored", message, remedy, objects=[*found])]
     if not found and await client.find(teams.PATH.rpartition("/")[0]) is None:
         message = "team policies are on but their CRD does not exist, so no new replica turns Ready"
-        return [Finding("team-crd-missing", message, "Run `helm upgrade` with teamPolicies.enabled=true.")]
+        return [
+            DoctorFinding("team-crd-missing", message, "Run `helm upgrade` with teamPolicies.enabled=true.")
+        ]
     return [
-        Finding(
+        DoctorFinding(
             "team-policy-invalid",
             f"placementpolicy/{name} in {namespace} is left out: {some(problem.message.splitlines())}",
             "Ask the team to correct it.",
@@ -73,24 +90,43 @@ async def check_controller(
     found: Teams,
     commands: Commands,
     now: datetime,
-) -> list[Finding]:
-    if not (policy.needs_controller or found) or installation.namespace is None:
+) -> list[DoctorFinding]:
+    if not (policy.needs_controller or found):
         return []
     deployment = await find_deployment(client, installation, "controller")
-    flags = flags_of(deployment) if deployment else {}
-    namespace, name = flags.get("namespace") or installation.namespace, flags.get("lease") or "usher"
-    if await _is_held(client, f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}", now):
+    namespace, name = _lease_of(installation, deployment)
+    if await _is_held(client, _lease_path(namespace, name), now):
         return []
-    needs = [f'the init "{each}"' for each in policy.node_inits]
+    needs = [f'the init "{init}"' for init in policy.node_inits]
     needs += [f'the rule "{rule.name}"' for rule in policy.rules if rule.needs_controller]
     needs += ["the team policies"] if found else []
     message = f"no controller holds the Lease {namespace}/{name}, and one is needed for {some(needs)}"
     if deployment is None:
-        return [Finding("controller-not-running", message, "Set controller.enabled=true.")]
-    describe = commands.kubectl(namespace, "describe", "pods", "-l", "app.kubernetes.io/component=controller")
+        return [DoctorFinding("controller-not-running", message, "Set controller.enabled=true.")]
+    describe = describe_command(installation, "controller", commands)
     return [
-        Finding("controller-not-running", message, "See why its pods are missing or not Ready.", describe)
+        DoctorFinding(
+            "controller-not-running", message, "See why its pods are missing or not Ready.", describe
+        )
     ]
+
+
+async def find_lease(client: Client, installation: Installation) -> Json | None:
+    """Returns the controller's Lease, if there is one."""
+    if installation.namespace is None:
+        return None
+    deployment = await find_deployment(client, installation, "controller")
+    return await client.find(_lease_path(*_lease_of(installation, deployment)))
+
+
+def _lease_of(installation: Installation, controller: Json | None) -> tuple[str, str]:
+    """Returns the namespace and name of the Lease."""
+    flags = flags_of(controller) if controller else {}
+    return flags.get("namespace") or str(installation.namespace), flags.get("lease") or "usher"
+
+
+def _lease_path(namespace: str, name: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"
 
 
 async def _is_held(client: Client, path: str, now: datetime) -> bool:

@@ -20,7 +20,7 @@ _FACTORS = {
 
 @dataclass
 class Nodes:
-    every: list[Node] = field(default_factory=list)
+    by_name: dict[str, Node] = field(default_factory=dict)
     memory: dict[str, float] = field(default_factory=dict)  # allocatable, by node
 
 
@@ -28,13 +28,15 @@ class Nodes:
 class Pods:
     system_memory: dict[str, float] = field(default_factory=dict)  # requested, by node
     unscheduled: Counter[str] = field(default_factory=Counter)  # by each rule that placed them
+    # By namespace and rule: whether any pod that it placed has `enableServiceLinks`.
+    takes_links: dict[tuple[str, str], bool] = field(default_factory=dict)
 
 
 async def survey_nodes(client: Client) -> Nodes:
     nodes = Nodes()
     async for page in client.pages("/api/v1/nodes"):
         for raw in page["items"]:
-            nodes.every.append(Node.parse(raw))
+            nodes.by_name[raw["metadata"]["name"]] = Node.parse(raw)
             nodes.memory[raw["metadata"]["name"]] = _memory(raw["status"].get("allocatable"))
     return nodes
 
@@ -45,6 +47,10 @@ async def survey_pods(client: Client) -> Pods:
         for pod in page["items"]:
             node, metadata = pod["spec"].get("nodeName"), pod["metadata"]
             is_daemon = (controller_of(metadata) or EMPTY).get("kind") == "DaemonSet"
+            for rule in rules_of(pod):
+                key = (metadata["namespace"], rule)
+                takes_links = pod["spec"].get("enableServiceLinks", True)
+                pods.takes_links[key] = pods.takes_links.get(key, False) or takes_links
             if not node:
                 pods.unscheduled.update(rules_of(pod))
             elif is_daemon or metadata["namespace"] == "kube-system":
@@ -53,10 +59,10 @@ async def survey_pods(client: Client) -> Pods:
 
 
 def _requested(spec: Json) -> float:
-    """Once it has started, when only its containers and sidecars run."""
-    sidecars = (each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always")
+    """Returns the memory that a pod requests once it has started, when only containers and sidecars run."""
+    sidecars = (init for init in spec.get("initContainers") or () if init.get("restartPolicy") == "Always")
     running = (*spec["containers"], *sidecars)
-    return sum(_memory((each.get("resources") or EMPTY).get("requests")) for each in running)
+    return sum(_memory((container.get("resources") or EMPTY).get("requests")) for container in running)
 
 
 def _memory(resources: Mapping[str, str] | None) -> float:
