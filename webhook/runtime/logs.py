@@ -7,34 +7,38 @@ import logging
 import os
 import threading
 import time
-from collections import deque
+import traceback
 from datetime import UTC, datetime
 
 import orjson
 
 from webhook.scheduling.names import Json
 
-_MOST_WAITING = 5000
+_MOST_WAITING = 4 * 1024 * 1024  # bytes
 _INTERVAL = 0.05
 _OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
-_waiting: deque[Json] = deque(maxlen=_MOST_WAITING)
+_waiting = bytearray()  # Any thread appends to it, and only the writer takes from it.
 _dropped = 0
 
 
 def write(level: str, message: str, facts: Json) -> None:
     """For the line of each review, where a LogRecord would cost a tenth of the whole."""
     global _dropped
-    _dropped += len(_waiting) == _MOST_WAITING
-    _waiting.append({"time": datetime.now(UTC), "level": level, "message": message, **facts})
+    line = _line({"time": datetime.now(UTC), "level": level, "message": message, **facts})
+    if len(_waiting) + len(line) > _MOST_WAITING:
+        _dropped += 1
+    else:
+        _waiting.extend(line)
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         facts = {key: value for key, value in vars(record).items() if key not in _STANDARD}
-        if record.exc_info and record.exc_info[1]:
-            facts["traceback"] = logging.Formatter().formatException(record.exc_info)
+        error = record.exc_info[1] if record.exc_info else None
+        if isinstance(error, BaseException):  # A library may give a class in its place.
+            facts["traceback"] = "".join(traceback.format_exception(error)).rstrip()
         write(record.levelname.lower(), record.getMessage(), facts)
 
 
@@ -56,17 +60,16 @@ def _keep_writing(ending: threading.Event) -> None:
     reported = 0
     while not ending.is_set():
         time.sleep(_INTERVAL)
-        if (dropped := _dropped) > reported and len(_waiting) < _MOST_WAITING:
+        _flush()
+        if (dropped := _dropped) > reported:
             write("warning", "log lines were dropped, as stderr was not read", {"lines": dropped - reported})
             reported = dropped
-        _flush()
     _flush()
 
 
 def _flush() -> None:
-    data = bytearray()
-    for _ in range(len(_waiting)):
-        data += _line(_waiting.popleft())  # One at a time: orjson gives even a short line a large buffer.
+    data = _waiting[:]
+    del _waiting[: len(data)]
     with contextlib.suppress(OSError):
         while data:
             del data[: os.write(2, data)]
