@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -9,10 +10,14 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support import floods
+from tests.support.api import RefusedError
 from tests.support.objects import ZUN_LABEL, affinity, container, expression, pod, review, term
+from tests.support.registration import registered
 from tests.support.usher import USHER, Usher, clean_environment
 from webhook.policy.load import MAX_POLICY
-from webhook.server.handler import MAX_REVIEW, MAX_VALUES
+from webhook.server.intake import MAX_REVIEW
+from webhook.server.review import MAX_VALUES
 
 _MEMORY_KIB = 256 * 1024  # the chart's limit
 _CPU_SECONDS = 60
@@ -49,7 +54,7 @@ FILES = {
 @pytest.fixture(scope="module")
 def capped(tmp_path_factory):
     script = tmp_path_factory.mktemp("capped") / "usher"
-    limits = f"ulimit -d ${{MEMORY_KIB:-{_MEMORY_KIB}}}; ulimit -t {_CPU_SECONDS}"
+    limits = f"ulimit -d ${{MEMORY_KIB:-{_MEMORY_KIB}}}; ulimit -t ${{CPU_SECONDS:-{_CPU_SECONDS}}}"
     script.write_text(f'#!/bin/sh\n{limits}; exec {shlex.quote(str(USHER))} "$@"\n')
     script.chmod(0o755)
     return script
@@ -82,7 +87,7 @@ def with_containers(item, times):
         (lambda: b" " * (4 * MAX_REVIEW), 413, "8 MiB"),
         (lambda: b"[" * MAX_VALUES, 400, "not JSON"),
         (lambda: b"[" * MAX_REVIEW, 413, "brackets"),
-        (lambda: with_containers(b"{}", MAX_REVIEW // 4), 413, "brackets"),
+        (lambda: with_containers(b"{}", MAX_REVIEW // 4), 200, "brackets"),
         (lambda: with_containers(b"{}", MAX_VALUES // 2 - 100), 200, "[names]"),
         (lambda: with_containers(b'{"a":' * 100 + b"0" + b"}" * 100, MAX_VALUES // 102), 200, "[names]"),
         (lambda: review(pod(annotations={"a": "a" * (MAX_REVIEW - 1000)})), 200, '"allowed":true'),
@@ -103,6 +108,38 @@ def with_containers(item, times):
 def test_a_review(server, body, status, cause):
     answered, text = send(server, body())
     assert (answered, cause in text) == (status, True), text[:500]
+
+
+@pytest.fixture(scope="module")
+def flooded(capped):
+    """One for all floods, so that what each leaves behind adds up."""
+    with Usher("serve", program=capped, environment={"CPU_SECONDS": "300"}) as usher:
+        yield usher
+
+
+@pytest.mark.parametrize("flood", floods.FLOODS)
+def test_honest_reviews_get_through_a_flood(flooded, flood):
+    floods.run(flood, flooded)
+    assert flooded.process.poll() is None
+    assert [line for line in flooded.logs() if line["level"] == "error"] == []
+
+
+def test_a_replica_starts_beside_bulky_team_policies(capped, cluster):
+    floods.store_bulky_team_policies(cluster)
+    with Usher("serve", "--kubeconfig", cluster.kubeconfig, "--team-policies", program=capped) as usher:
+        assert usher.metric("usher_team_policies", state="ready") == 250
+        assert "patch" in usher.post("/mutate", review(pod(labels=ZUN_LABEL))).json()["response"]
+
+
+def test_size_gets_no_pod_past_a_registration_that_fails_open(each_cluster, flooded):
+    with registered(each_cluster, flooded, {"webhook": {"failurePolicy": "Ignore", "timeoutSeconds": 30}}):
+        for args, cause in [
+            (["," * (MAX_VALUES + 1)], r"^403.*\[limits\]"),
+            (["<" * 1_450_000], "^413.*at most 8 MiB"),
+            ([""] * MAX_VALUES, "^413.*brackets and commas"),
+        ]:
+            with pytest.raises(RefusedError, match=re.compile(cause, re.DOTALL)):
+                each_cluster.api.create(floods.pod_with_limits(args=args), "default", dry_run=True)
 
 
 def test_a_compressed_review_is_not_unpacked(server):

@@ -8,47 +8,22 @@ import logging
 
 import jsonpatch
 import pytest
-from aiohttp.test_utils import RawTestServer
 
+from tests.server.serving import serving
 from tests.support.damage import each_damaged
 from tests.support.engine import policy, rule
 from tests.support.objects import ZUN_LABEL, affinity, container, expression, pod, review, term, workload
-from webhook.policy.load import default_policy
-from webhook.runtime.live import LivePolicy
-from webhook.runtime.metrics import Metrics
-from webhook.runtime.namespaces import Namespaces
 from webhook.server import admission
-from webhook.server.handler import MAX_REVIEW, Handler
-from webhook.server.record import Recorder
+from webhook.server.intake import MAX_REVIEW
 
 ROUTED = pod(labels=ZUN_LABEL)
 LIMITED = pod(labels=ZUN_LABEL, containers=[container(resources={"limits": {"cpu": "1"}})])
 
 
-class Webhook:
-    def __init__(self):
-        self.metrics = Metrics()
-        self.live = LivePolicy(self.metrics)
-        decider = admission.Admission(self.live, Namespaces(None, self.live, None), None, ("usher", "policy"))
-        self.handler = Handler(decider, Recorder(self.metrics, self.live))
-        self.live.replace(default_policy())
-
-    async def response(self, body, path="/mutate"):
-        answer = await self.client.post(path, json=body, params={"timeout": "5s"})
-        assert (answer.status, answer.content_type) == (200, "application/json"), await answer.text()
-        return (await answer.json())["response"]
-
-    def count(self, name, **labels):
-        return self.metrics.registry.get_sample_value(f"usher_{name}_total", labels)
-
-
 @pytest.fixture
-async def webhook(aiohttp_client):
-    made = Webhook()
-    server = RawTestServer(made.handler.handle)
-    await server.start_server(auto_decompress=False)
-    made.client = await aiohttp_client(server)
-    return made
+async def webhook():
+    async with serving() as made:
+        yield made
 
 
 @pytest.mark.parametrize("version", ["v1", "v1beta1"])
@@ -133,14 +108,15 @@ async def test_a_bad_review_is_refused_and_the_next_is_served(webhook, body, hea
     assert "patch" in await webhook.response(review(ROUTED))
 
 
-@pytest.mark.parametrize(("size", "status"), [(MAX_REVIEW, 200), (MAX_REVIEW + 1, 413)])
-async def test_the_limit_holds_for_a_body_of_no_stated_length(webhook, size, status):
+@pytest.mark.parametrize(("size", "code"), [(MAX_REVIEW, None), (MAX_REVIEW + 1, 413)])
+async def test_the_limit_holds_for_a_body_of_no_stated_length(webhook, size, code):
     async def chunks():
         body = json.dumps(review(ROUTED)).encode().ljust(size)
         for start in range(0, size, 1 << 20):
             yield body[start : start + (1 << 20)]
 
-    assert (await webhook.client.post("/mutate", data=chunks(), expect100=True)).status == status
+    answer = await webhook.client.post("/mutate", data=chunks(), expect100=True)
+    assert (await answer.json())["response"].get("status", {}).get("code") == code
 
 
 async def test_other_paths_and_methods(webhook):

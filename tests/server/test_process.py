@@ -7,6 +7,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import sys
 import time
 
 import pytest
@@ -101,6 +102,45 @@ def test_idle_and_slow_connections_starve_nobody(usher):
     finally:
         for each in held:
             each.close()
+
+
+def test_tcp_health_checks_and_plain_http_are_not_logged(usher):
+    for port in (usher.port, usher.metrics_port):
+        for data in (b"", b"\x16\x03\x01", b"GET / HTTP/1.1\r\n\r\n", b"\x15\x03\x03\x00\x02\x01\x00"):
+            with socket.create_connection(("127.0.0.1", port)) as connection:
+                connection.sendall(data)
+    usher.session.close()
+    eventually(lambda: usher.metric("usher_connections") == 1)
+    usher.post("/mutate", review(pod("after-the-checks", ZUN_LABEL)))
+    eventually(lambda: "after-the-checks" in usher.log_text())
+    assert [line for line in usher.logs() if line["level"] == "error"] == []
+
+
+def test_an_empty_host_is_both_address_families():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this kernel has no IPv6")
+    with Usher("serve", "--host=") as usher:
+        for host in ("127.0.0.1", "[::1]"):
+            usher.url = f"https://{host}:{usher.port}"
+            assert usher.post("/mutate", review(pod())).ok
+            assert usher.session.get(f"http://{host}:{usher.metrics_port}/readyz").ok
+
+
+def test_the_log_holds_a_bounded_number_of_bytes_and_survives_a_class_for_an_exception():
+    script = """if True:
+        import logging
+        from webhook.runtime import logs
+        for _ in range(100):
+            logs.write("info", "long", {"text": "x" * 2**20})
+        logs.start("info")
+        logging.error("odd", exc_info=(type, ConnectionResetError, None))
+    """
+    stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stderr
+    lines = [json.loads(line) for line in stderr.splitlines()]
+    assert [line["message"] for line in lines[:4]] == ["long", "long", "long", "odd"]
+    assert lines[4]["lines"] == 97
 
 
 def test_a_reload_keeps_the_last_good_policy_and_certificate(tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -23,7 +24,10 @@ MAX_RULES = 100
 MAX_BYTES = 256 * 1024
 NOT_STORED = "~"  # as a time of creation, sorts after every other
 
-_CLUSTER_ONLY = {"route", "excludeNodes", "namespaces", "namespaceSelector"}
+_CLUSTER_ONLY = dict.fromkeys(
+    ("route", "excludeNodes", "namespaces", "namespaceSelector"), "only the cluster's policy may use this key"
+)
+_MOST_ANNOTATED = 256 * 1024  # what the API server allows
 _ENVELOPE = {"apiVersion", "kind", "metadata", "status"}
 _LABEL_MAPS = {"matchLabels", "nodeSelector"}
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -53,6 +57,7 @@ class TeamPolicy(NamedTuple):
     rules: Sequence[Rule]
     size: int
     error: InvalidError | None
+    rule_count: int = 0  # still known where a cache has dropped the rules
 
 
 class Problem(NamedTuple):
@@ -78,7 +83,7 @@ def as_applied(obj: Json) -> Json:
     kubectl's annotation still has them. It counts only while it differs from the object in nothing else.
     """
     text = ((obj.get("metadata") or EMPTY).get("annotations") or EMPTY).get(_LAST_APPLIED)
-    if not isinstance(text, str) or ":null" not in text:
+    if not isinstance(text, str) or len(text) > _MOST_ANNOTATED or ":null" not in text:
         return obj
     try:
         applied = orjson.loads(text)
@@ -96,9 +101,7 @@ def _without_nulls(value: Any) -> Any:
 
 def compile_team_policy(obj: Json, policy: Policy, source: str = "") -> TeamPolicy:
     obj = as_applied(obj)
-    metadata = obj.get("metadata") or EMPTY
-    name = metadata.get("name") or metadata.get("generateName") or ""
-    created = metadata.get("creationTimestamp") or NOT_STORED
+    name, created = _identity(obj)
     size = 0
     try:
         size = _size(obj, source)
@@ -112,7 +115,21 @@ def compile_team_policy(obj: Json, policy: Policy, source: str = "") -> TeamPoli
         replace(compiler.rule(rule, match, rule.except_), name=f"{name}/{rule.name}", is_team_rule=True)
         for rule, match in zip(model.spec.rules, matches, strict=True)
     ]
-    return TeamPolicy(name, created, rules, size, None)
+    return TeamPolicy(name, created, rules, size, None, len(rules))
+
+
+def too_large(obj: Json, size: int) -> TeamPolicy:
+    """Returns what compiling gives for content of more than MAX_BYTES. Only the metadata is read."""
+    return TeamPolicy(
+        *_identity(obj), (), 0, InvalidError("", [Mistake(None, "spec", _too_much(None, size))])
+    )
+
+
+def _identity(obj: Json) -> tuple[str, str]:
+    """Returns the name and the time of creation."""
+    metadata = obj.get("metadata") or EMPTY
+    name = metadata.get("name") or metadata.get("generateName") or ""
+    return name, metadata.get("creationTimestamp") or NOT_STORED
 
 
 def _size(obj: Json, source: str) -> int:
@@ -130,9 +147,11 @@ def _validate(obj: Json, size: int, policy: Policy, source: str) -> PlacementPol
     written.lines = obj.lines if isinstance(obj, Map) else dict.fromkeys(obj, 0)
     document = Document(written, 0, [])
     try:
-        model = validate(PlacementPolicy, document, source, Scope(node_inits=policy.node_inits))
+        model = validate(
+            PlacementPolicy, document, source, Scope(node_inits=policy.node_inits, refused_keys=_CLUSTER_ONLY)
+        )
     except InvalidError as error:
-        mistakes = [_reworded(mistake) for mistake in error.mistakes]
+        mistakes = error.mistakes
     else:
         empty = islice(_empty_labels(written, ()), MOST_SOUGHT)
         mistakes = [Mistake(*locate(document, path), _EMPTY_LABEL) for path in empty]
@@ -152,26 +171,21 @@ def _empty_labels(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[str
             yield (*path, key)
 
 
-def _reworded(mistake: Mistake) -> Mistake:
-    if mistake.message.startswith("unknown key") and mistake.key.rpartition(".")[2] in _CLUSTER_ONLY:
-        return mistake._replace(message="only the cluster's policy may use this key")
-    return mistake
-
-
 def combine(policies: Iterable[TeamPolicy]) -> TeamRules:
     """The oldest objects count first against the limits, so that a new one never displaces another."""
     admitted, problems = [], {}
     count = size = 0
-    for each in sorted(policies, key=lambda each: (each.created, each.name)):
-        if each.error:
-            problems[each.name] = Problem("Invalid", str(each.error))
-        elif count + len(each.rules) > MAX_RULES or size + each.size > MAX_BYTES:
-            problems[each.name] = Problem("OverLimit", _too_much(count + len(each.rules), size + each.size))
+    for policy in sorted(policies, key=attrgetter("created", "name")):
+        new_count, new_size = count + policy.rule_count, size + policy.size
+        if policy.error:
+            problems[policy.name] = Problem("Invalid", str(policy.error))
+        elif new_count > MAX_RULES or new_size > MAX_BYTES:
+            problems[policy.name] = Problem("OverLimit", _too_much(new_count, new_size))
         else:
-            count, size = count + len(each.rules), size + each.size
-            admitted.append(each)
-    admitted.sort(key=lambda each: each.name)
-    return TeamRules([rule for each in admitted for rule in each.rules], problems)
+            count, size = new_count, new_size
+            admitted.append(policy)
+    admitted.sort(key=attrgetter("name"))
+    return TeamRules([rule for policy in admitted for rule in policy.rules], problems)
 
 
 def _too_much(count: int | None, size: int) -> str:

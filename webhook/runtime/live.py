@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from webhook.policy.compiled import Policy
 from webhook.policy.load import load_policy, with_mode
@@ -12,17 +12,29 @@ from webhook.policy.mistakes import InvalidError
 from webhook.runtime.metrics import Metrics
 
 log = logging.getLogger(__name__)
-P = ParamSpec("P")
 T = TypeVar("T")
 
-# A large policy takes seconds to compile, so that happens beside the event loop. The cluster's own has
-# a thread to itself: it must not queue behind what anyone may submit.
-_for_the_policy = ThreadPoolExecutor(1, "policy")
-_for_others = ThreadPoolExecutor(1, "compile")
+Thread = Literal["policy", "operator", "small", "large"]
+
+# A large policy takes seconds to compile, so that happens beside the event loop. The one in force, and
+# the operator's next one, have a thread each: they must not queue behind what anyone may submit.
+_threads = {name: ThreadPoolExecutor(1, name) for name in get_args(Thread)}
+_SMALL_BYTES = 16 * 1024
 
 
-async def in_background(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    return await asyncio.wrap_future(_for_others.submit(work, *args, **kwargs))
+def tenants_thread(size: int) -> Thread:
+    """Returns the thread for this many bytes of a tenant's rules, so that few never wait behind many."""
+    return "large" if size > _SMALL_BYTES else "small"
+
+
+async def in_background(thread: Thread, work: Callable[[], T]) -> T:
+    """A thread cannot be stopped, so a cancelled call waits for it, and no work piles up."""
+    future = asyncio.wrap_future(_threads[thread].submit(work))
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.wait([future])
+        raise
 
 
 class LivePolicy:
@@ -40,7 +52,7 @@ class LivePolicy:
     async def load(self, loader: Callable[[], Policy]) -> str | None:
         """The mistakes, if there are any. The last good policy then stays."""
         try:
-            self.replace(await asyncio.wrap_future(_for_the_policy.submit(loader)))
+            self.replace(await asyncio.wrap_future(_threads["policy"].submit(loader)))
         except InvalidError as error:
             return str(error)
         return None

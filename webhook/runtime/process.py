@@ -10,16 +10,15 @@ import ssl
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any
 
-import aiofastnet
 import uvloop
-from aiohttp import web
 
 from webhook.cluster.client import Client, connect, connect_in_cluster, in_cluster
 from webhook.policy.load import default_policy, load_file
 from webhook.runtime import logs
+from webhook.runtime.budget import Budget
 from webhook.runtime.health import Health
+from webhook.runtime.listener import Handle, Listener, bind, ignore_broken_connections
 from webhook.runtime.live import LivePolicy
 from webhook.runtime.metrics import Metrics
 from webhook.runtime.namespaces import Namespaces
@@ -28,13 +27,6 @@ from webhook.runtime.policy_file import MOST_READ, follow_file, read_policy_file
 from webhook.runtime.teams import Teams
 
 log = logging.getLogger(__name__)
-
-# The default buffers would let each connection keep 512 KiB, and a review is a few.
-_TLS_OPTIONS: dict[str, Any] = {
-    "ssl_handshake_timeout": 10,
-    "ssl_incoming_bio_size": 32 * 1024,
-    "ssl_outgoing_bio_size": 32 * 1024,
-}
 
 
 class StartError(Exception):
@@ -63,41 +55,34 @@ class Runtime:
         )
         self.namespaces = Namespaces(client, self.live, self.teams)
         self.health = Health(metrics.registry)
+        self._budget = Budget(metrics)
         self.terminating = asyncio.Event()  # SIGTERM or SIGINT has come
         self.interrupted = asyncio.Event()  # SIGINT, or a second signal: do not linger
         self._is_webhook = is_webhook
         self._tasks: list[asyncio.Task[None]] = []
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         metrics.needs_controller.set_function(self._needs_controller)
+        if client:
+            metrics.show_sync_ages(client.freshness)
 
     def cluster(self, needed_by: str) -> Client:
         if self.client is None:
             raise StartError(f"{needed_by} needs a cluster: run inside one, or pass --kubeconfig")
         return self.client
 
-    def spawn(self, work: Coroutine[None, None, None]) -> None:
+    def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         """Runs until shutdown. A crash ends the process, which would otherwise go stale."""
         self._tasks.append(task := asyncio.create_task(work))
         task.add_done_callback(self._task_ended)
+        return task
 
-    async def listen(
-        self, server: web.Server, port: int, context: ssl.SSLContext | None = None
-    ) -> asyncio.Server:
-        host, loop = self.settings.host, asyncio.get_running_loop()
+    def listen(self, handle: Handle, port: int, tls: Callable[[], ssl.SSLContext] | None = None) -> Listener:
+        host = self.settings.host
         try:
-            listener: asyncio.Server = await aiofastnet.create_server(
-                loop,
-                server,
-                host,
-                port,
-                ssl=context,
-                backlog=1024,
-                **(_TLS_OPTIONS if context else {}),
-            )
+            return Listener(bind(host, port), handle, self._budget, tls)
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-            raise StartError(f"cannot listen on {host}, port {port}: {reason}") from None
-        return listener
+            raise StartError(f"cannot listen on {host or 'all addresses'}, port {port}: {reason}") from None
 
     def _follow_policy(self) -> None:
         path, name = self.settings.policy, self.settings.policy_configmap
@@ -140,6 +125,7 @@ class Runtime:
         self.health.conditions["the list of namespaces"] = lambda: self.namespaces.synced
         try:
             self._follow_policy()
+            self.spawn(self._budget.run())
             self.spawn(self.namespaces.run())
             if self.teams:
                 self.health.conditions["the list of team policies"] = self.teams.synced.is_set
@@ -154,7 +140,7 @@ class Runtime:
 
     async def started(self) -> None:
         """`main` calls this once it has added its own conditions of readiness."""
-        await self.listen(web.Server(self.health.handle, access_log=None), self.settings.metrics_port)
+        self.spawn(self.listen(self.health.handle, self.settings.metrics_port).run())
 
 
 def run(settings: Settings, main: Callable[[Runtime], Awaitable[None]], is_webhook: bool = False) -> None:
@@ -166,6 +152,7 @@ def run(settings: Settings, main: Callable[[Runtime], Awaitable[None]], is_webho
 
 
 async def _run(settings: Settings, main: Callable[[Runtime], Awaitable[None]], is_webhook: bool) -> None:
+    asyncio.get_running_loop().set_exception_handler(ignore_broken_connections)
     metrics = Metrics()
     client = None
     # Never the current context, so that trying Usher on a laptop touches no cluster.

@@ -3,32 +3,41 @@
 import asyncio
 import logging
 import time
-import traceback
+from collections import defaultdict
+from typing import cast
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError, HttpVersion11
+from aiohttp.http import HttpVersion11
 
-from webhook.cluster.errors import ClusterError
-from webhook.server.admission import Admission, NoPolicyError
+from webhook.runtime.connection import Connection
+from webhook.runtime.live import LivePolicy
+from webhook.server.admission import Admission
+from webhook.server.intake import Intake, discard_body, is_operators
 from webhook.server.record import PATHS, Recorder
-from webhook.server.review import MalformedError, Review
+from webhook.server.refusals import POLICY_KINDS, RefusalError, failure, unjudged
+from webhook.server.review import (
+    MAX_VALUES,
+    Envelope,
+    MalformedError,
+    Review,
+    UnreadableError,
+    answer_to,
+    is_too_dense,
+    read_envelope,
+)
+from webhook.server.turns import Turns
 
 log = logging.getLogger(__name__)
 
-MAX_REVIEW = 8 * 1024 * 1024
-MAX_VALUES = 250_000  # Parsed, each takes up to 250 bytes: 8 MiB of `{},` would exhaust the memory limit.
 _ROUTES = {f"/{path}": path for path in PATHS}
 _QUICK_RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
-_BODY_TIMEOUT = 30  # no webhook is given longer
-# Bodies that are still arriving share a bound on memory, which ordinary reviews are not held to.
-_ORDINARY_BODY = 128 * 1024
-_MOST_BUFFERED = 4 * MAX_REVIEW
-
-
-class _RefusalError(Exception):
-    def __init__(self, status: int, result: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.result = status, result
+# An ordinary review is judged at once. Any other waits unparsed, as parsing can take 50 times its size.
+_ORDINARY_BYTES = 64 * 1024
+_ORDINARY_SECONDS = 0.01
+_MOST_BEING_JUDGED = 256 * 1024  # bytes of ordinary reviews, which may be waiting for the API server
+_MOST_SLOW_NAMESPACES = 1000
+_LONGEST_NAMESPACE = 63
+_LONGEST_REST = 0.25
 
 
 class _QuickResponse(web.StreamResponse):
@@ -41,21 +50,32 @@ class _QuickResponse(web.StreamResponse):
         self._answer = body
 
     async def prepare(self, request: web.BaseRequest) -> None:
-        await request.writer.write(_QUICK_RESPONSE % (len(self._answer), self._answer))
+        answer, self._answer = self._answer, b""  # aiohttp keeps a response until the next request.
+        await request.writer.write(_QUICK_RESPONSE % (len(answer), answer))
+        if request.protocol.writing_paused:
+            await request.writer.drain()
 
     async def write_eof(self, data: bytes = b"") -> None:
         """All is written."""
 
 
 class Handler:
-    def __init__(self, admission: Admission, recorder: Recorder) -> None:
+    """`own_namespace` is where Usher's policy is."""
+
+    def __init__(
+        self, admission: Admission, recorder: Recorder, live: LivePolicy, own_namespace: str
+    ) -> None:
         self.is_draining = False
         self.last_request = 0.0  # by time.monotonic
-        self._admission, self._recorder = admission, recorder
-        self._buffered = 0
+        self._admission, self._recorder, self._live = admission, recorder, live
+        self._own_namespace = own_namespace
+        self._queues: dict[str, Turns] = defaultdict(Turns)
+        self._being_judged = 0
+        self._slow_namespaces: set[str] = set()  # whose last review took long, though it may have been small
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self.last_request = began = time.monotonic()
+        connection = cast(Connection, request.protocol)
         path = _ROUTES.get(request.rel_url.raw_path)
         if path is None:
             response = web.Response(status=404, text="this port serves POST /mutate and POST /validate\n")
@@ -63,84 +83,124 @@ class Handler:
             response = web.Response(status=405, text="use POST\n", headers={"Allow": "POST"})
         else:
             try:
-                answer = await self._review(path, await self._read(request), began)
-                if request.keep_alive and request.version == HttpVersion11 and not self.is_draining:
+                answer = await self._answer(path, request, connection, began)
+            except RefusalError as refusal:
+                response = self._refuse(path, refusal, began)
+            except asyncio.CancelledError:
+                self._recorder.count(path, "abandoned", time.monotonic() - began)
+                raise
+            else:
+                connection.answered(request)
+                is_closing = self.is_draining or connection.account.should_close
+                if request.keep_alive and request.version == HttpVersion11 and not is_closing:
                     return _QuickResponse(answer)
                 response = web.Response(body=answer, content_type="application/json")
-            except _RefusalError as refusal:
-                self._recorder.count(path, refusal.result, time.monotonic() - began)
-                level = logging.ERROR if refusal.result == "error" else logging.WARNING
-                log.log(
-                    level, "review", extra={"path": path, "result": refusal.result, "error": str(refusal)}
-                )
-                response = web.Response(status=refusal.status, text=f"{refusal}\n")
-        if self.is_draining:
+                if is_closing:
+                    response.force_close()
+                return response
+        if self.is_draining or connection.account.should_close:
             response.force_close()
+        await response.prepare(request)
+        await response.write_eof()
+        await discard_body(request, connection)
+        connection.answered(request)
         return response
 
-    async def _review(self, path: str, body: bytes | bytearray, began: float) -> bytes:
-        if len(body) > MAX_VALUES and sum(map(body.count, b"[{,")) > MAX_VALUES:
-            raise _RefusalError(
-                413, "oversized", f"a review may hold at most {MAX_VALUES:,} brackets and commas"
-            )
+    async def _answer(
+        self, path: str, request: web.BaseRequest, connection: Connection, began: float
+    ) -> bytes:
+        if request.headers.get("Content-Encoding", "identity") != "identity":
+            raise RefusalError(415, "malformed", "a review may not be compressed")
+        content, body, intake = request.content, bytearray(), None
         try:
-            review = Review(body)
-        except MalformedError as error:
-            raise _RefusalError(400, "malformed", str(error)) from None
+            if content.is_eof() and not content.exception():  # Most bodies come with their headers.
+                body += content.read_nowait()
+            else:
+                intake = Intake(request, connection, self._own_namespace)
+                await intake.receive(body)
+            connection.account.awaits = "usher"
+            if len(body) <= _ORDINARY_BYTES and self._being_judged < _MOST_BEING_JUDGED:
+                review = _parse(body, request)
+                if review.kind not in POLICY_KINDS and review.namespace not in self._slow_namespaces:
+                    return await self._judge_at_once(path, review, len(body), began)
+                del review
+            intake = intake or Intake(request, connection, self._own_namespace)
+            envelope = read_envelope(body)
+            turns = self._queues[self._queue_for(envelope, len(body))]
+            await intake.wait_for_turn(turns, envelope)
+            return await self._judge_in_turn(turns, path, request, body, began)
+        finally:
+            connection.forget(len(body))
+            body.clear()  # An exception's traceback can keep this frame for long.
+
+    def _queue_for(self, envelope: Envelope | None, size: int) -> str:
+        """Policies take seconds to compile, so nothing quicker or more urgent waits with them."""
+        if envelope is None or envelope.kind not in POLICY_KINDS:
+            return "workloads"
+        if is_operators(envelope, self._own_namespace):
+            return "the operator's policy"
+        return "large policies" if size > _ORDINARY_BYTES else "small policies"
+
+    async def _judge_at_once(self, path: str, review: Review, size: int, began: float) -> bytes:
+        self._being_judged += size
+        try:
+            return await self._judge(path, review, began)
+        finally:
+            self._being_judged -= size
+
+    async def _judge_in_turn(
+        self, turns: Turns, path: str, request: web.BaseRequest, body: bytearray, began: float
+    ) -> bytes:
+        cpu = time.thread_time()
+        try:
+            review = _parse(body, request)
+            self._slow_namespaces.discard(review.namespace)
+            return await self._judge(path, review, began)
+        finally:
+            # After a costly review, the ordinary ones get the event loop for as long.
+            cpu = time.thread_time() - cpu
+            rest = min(cpu, _LONGEST_REST) if cpu > _ORDINARY_SECONDS else 0
+            asyncio.get_running_loop().call_later(rest, turns.give_back)
+
+    async def _judge(self, path: str, review: Review, began: float) -> bytes:
+        started = time.monotonic()
         try:
             decision = await self._admission.decide(path, review)
-            answer = review.answer(decision)
+            answer = answer_to(review, decision)
         except Exception as error:
-            raise _failure(review, error) from None
-        self._recorder.decided(path, review, decision, time.monotonic() - began)
+            raise failure(review, error) from None
+        now = time.monotonic()
+        if now - started > _ORDINARY_SECONDS and review.kind not in POLICY_KINDS:
+            if len(self._slow_namespaces) >= _MOST_SLOW_NAMESPACES:
+                self._slow_namespaces.pop()
+            self._slow_namespaces.add(review.namespace[:_LONGEST_NAMESPACE])
+        self._recorder.decided(path, review, decision, now - began)
         return answer
 
-    async def _read(self, request: web.BaseRequest) -> bytes | bytearray:
-        if request.headers.get("Content-Encoding", "identity") != "identity":
-            raise _RefusalError(415, "malformed", "a review may not be compressed")
-        content = request.content
-        if content.is_eof() and not content.exception():  # Most bodies come with their headers.
-            return _within_limit(content.read_nowait())
-        if (request.content_length or 0) > MAX_REVIEW:
-            raise _oversized()
-        if request.headers.get("Expect", "").lower() == "100-continue":
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = bytearray()
-        try:
-            async with asyncio.timeout(_BODY_TIMEOUT):
-                while chunk := await content.readany():
-                    body += chunk
-                    self._buffered += len(chunk)
-                    if len(_within_limit(body)) > _ORDINARY_BODY and self._buffered > _MOST_BUFFERED:
-                        raise _RefusalError(503, "error", "too many large reviews at once")
-        except (OSError, HttpProcessingError, web.RequestPayloadError):
-            raise _RefusalError(400, "malformed", "the body did not arrive whole") from None
-        finally:
-            self._buffered -= len(body)
-        return body
+    def _refuse(self, path: str, refusal: RefusalError, began: float) -> web.Response:
+        self._recorder.count(path, refusal.result, time.monotonic() - began)
+        facts = {"path": path, "result": refusal.result, "error": str(refusal)}
+        if envelope := refusal.envelope:
+            facts |= {"uid": envelope.uid, "kind": envelope.kind, "namespace": envelope.namespace}
+        log.log(logging.ERROR if refusal.result == "error" else logging.WARNING, "review", extra=facts)
+        if envelope is None:
+            return web.Response(status=refusal.status, text=f"{refusal}\n")
+        mode = self._live.policy.mode if self._live.policy else "Enforce"
+        decision = unjudged(path, envelope.kind, mode, str(refusal))
+        return web.Response(
+            body=answer_to(envelope, decision, refusal.status), content_type="application/json"
+        )
 
 
-def _within_limit(body: bytes | bytearray) -> bytes | bytearray:
-    if len(body) > MAX_REVIEW:
-        raise _oversized()
-    return body
-
-
-def _oversized() -> _RefusalError:
-    return _RefusalError(413, "oversized", f"a review may be at most {MAX_REVIEW // 2**20} MiB")
-
-
-def _failure(review: Review, error: Exception) -> _RefusalError:
-    """A 500 and not a denial, so that the registration's failurePolicy decides."""
-    facts = review.facts()
-    about = f"{facts['kind']} {facts['namespace']}/{facts['name']}"
-    if isinstance(error, NoPolicyError):
-        return _RefusalError(500, "error", f"{about}: {error}")
-    if isinstance(error, ClusterError):
-        return _RefusalError(500, "error", f"{about}: cannot read the labels of its namespace: {error}")
-    if problem := review.wrong_field():
-        return _RefusalError(400, "malformed", problem[:500])
-    # Not the exception's message, which could quote the pod's secrets.
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    log.error("a fault in Usher", extra={"uid": facts["uid"], "traceback": frames + type(error).__name__})
-    return _RefusalError(500, "error", f"{about}: a fault in Usher; see its log")
+def _parse(body: bytearray, request: web.BaseRequest) -> Review:
+    if is_too_dense(body):
+        message = f"a review may hold at most {MAX_VALUES:,} brackets and commas outside its strings"
+        raise RefusalError(413, "oversized", message, read_envelope(body))
+    try:
+        return Review(body)
+    except MalformedError as error:
+        # An API server, known by its time-out, passes on a few values that orjson refuses, such as 1e999.
+        is_passed_on = isinstance(error, UnreadableError) and "timeout" in request.query
+        raise RefusalError(
+            400, "malformed", str(error), read_envelope(body) if is_passed_on else None
+        ) from None

@@ -1,30 +1,36 @@
 """Judges policies before they are stored: ConfigMaps that hold one, and PlacementPolicies."""
 
 import re
+from functools import partial
 
 from webhook import __version__
 from webhook.placement.decision import Decision
 from webhook.policy.compiled import Policy
 from webhook.policy.load import load_policy, mode_override, policy_data
 from webhook.policy.mistakes import InvalidError
-from webhook.runtime.live import in_background
-from webhook.runtime.teams import Teams, objection
+from webhook.policy.stored_teams import NO_TEAM, objection, slim
+from webhook.runtime.live import in_background, tenants_thread
+from webhook.runtime.teams import Teams
 from webhook.scheduling.names import POLICY_KEY, POLICY_LABEL
-from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.pods import EMPTY, labels_of
 from webhook.server.review import Review
+
+# Compiling takes up to 130 times the text in memory, and anyone may label a ConfigMap.
+MAX_FOREIGN_POLICY = 256 * 1024
 
 
 class PolicyJudge:
-    """`followed` is the namespace and name of the ConfigMap that holds the policy in force."""
+    """`followed` is the namespace and name of the ConfigMap that holds the policy in force.
+
+    Its name is empty if the policy is a file.
+    """
 
     def __init__(self, team_policies: Teams | None, followed: tuple[str, str] | None) -> None:
         self._teams, self._followed = team_policies, followed
 
     async def configmap(self, review: Review) -> Decision:
         decision = Decision()
-        metadata = review.object.get("metadata") or EMPTY
-        labels, name = metadata.get("labels") or EMPTY, metadata.get("name")
-        if (review.namespace, name) != self._followed and POLICY_LABEL not in labels:
+        if not self._holds_policy(review):
             return decision
         try:
             mode_override(review.object, "")
@@ -33,21 +39,48 @@ class PolicyJudge:
         data = policy_data(review.object)
         if review.old is not None and policy_data(review.old) == data:  # The off switch must always work.
             return decision
-        try:
-            await in_background(load_policy, data, POLICY_KEY)
-        except InvalidError as error:
-            if _is_newer(labels.get("app.kubernetes.io/version")):
-                decision.warn("policy", f"Usher {__version__} cannot read this, but a newer one may: {error}")
-            else:
-                decision.deny("the policy is invalid:", *str(error).splitlines())
+        is_for_newer_usher = _is_newer(labels_of(review.object).get("app.kubernetes.io/version"))
+        review.forget_objects()
+        is_operators = self._followed is not None and review.namespace == self._followed[0]
+        size = len(data or b"")
+        if size > MAX_FOREIGN_POLICY and not is_operators:
+            limit = f"{MAX_FOREIGN_POLICY // 1024} KiB outside its own namespace"
+            decision.warn("policy", f"Usher does not check a policy of over {limit}; run usher check")
+            return decision
+        thread = "operator" if is_operators else tenants_thread(size)
+        problem = await in_background(thread, partial(_mistakes, data))
+        if problem and is_for_newer_usher:
+            decision.warn("policy", f"Usher {__version__} cannot read this, but a newer one may: {problem}")
+        elif problem:
+            decision.deny("the policy is invalid:", *problem.splitlines())
         return decision
 
     async def team_policy(self, review: Review, policy: Policy) -> Decision:
         decision = Decision()
-        team = self._teams.by_namespace.get(review.namespace) if self._teams else None
-        if problem := await objection(review.object, review.old, policy, team):
+        new = slim(review.object)
+        # An invalid object must still be able to lose a finalizer.
+        if review.old is not None and slim(review.old).text == new.text:
+            return decision
+        review.forget_objects()
+        team = self._teams.by_namespace.get(review.namespace, NO_TEAM) if self._teams else NO_TEAM
+        if problem := await in_background(
+            tenants_thread(len(new.text)), partial(objection, new, policy, team)
+        ):
             decision.deny("the PlacementPolicy is invalid:", *problem.splitlines())
         return decision
+
+    def _holds_policy(self, review: Review) -> bool:
+        name = (review.object.get("metadata") or EMPTY).get("name")
+        return (review.namespace, name) == self._followed or POLICY_LABEL in labels_of(review.object)
+
+
+def _mistakes(data: bytes | None) -> str | None:
+    """Returns them as text, since the exception would keep the whole parsed document alive."""
+    try:
+        load_policy(data, POLICY_KEY)
+    except InvalidError as error:
+        return str(error)
+    return None
 
 
 def _is_newer(version: str | None) -> bool:

@@ -5,7 +5,7 @@ from typing import get_args
 
 from prometheus_client import Counter, Histogram
 
-from webhook.placement.decision import Decision, Outcome, Reason
+from webhook.placement.decision import MOST_WARNINGS, Decision, Outcome, Reason
 from webhook.runtime import logs
 from webhook.runtime.live import LivePolicy
 from webhook.runtime.metrics import Metrics
@@ -14,7 +14,7 @@ from webhook.server.review import Review
 log = logging.getLogger(__name__)
 
 PATHS = ("mutate", "validate")
-_RESULTS = ("patched", "unchanged", "denied", "error", "malformed", "oversized")
+_RESULTS = ("patched", "unchanged", "denied", "error", "malformed", "oversized", "busy", "abandoned")
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _ALL_TEAMS = "(teams)"  # one series, however many there are
 
@@ -63,7 +63,7 @@ class Recorder:
         if log.isEnabledFor(level):
             facts = {"path": path, "result": result, **review.facts(), **by_outcome}
             if decision.warnings:
-                facts["warnings"] = [each.text for each in decision.warnings[:40]]
+                facts["warnings"] = [warning.text for warning in decision.warnings[:MOST_WARNINGS]]
             if decision.denial:
                 facts["denial"] = decision.denial
             logs.write("debug" if is_routine else "warning" if decision.denial else "info", "review", facts)

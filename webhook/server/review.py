@@ -1,27 +1,50 @@
 """AdmissionReview v1 and v1beta1, which differ only in their name."""
 
 import binascii
-from typing import Any
+import contextlib
+import re
+from typing import Any, NamedTuple
 
 import orjson
+import pydantic_core
 
-from webhook.placement.decision import Decision
+from webhook.cluster.nesting import cut_short
+from webhook.placement.decision import MOST_WARNINGS, Decision
 from webhook.policy import teams
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY, display_name
 from webhook.scheduling.shape import OTHER, SHAPES, wrong_type
 from webhook.scheduling.text import shortened
 
+MAX_VALUES = 250_000  # Parsed, each takes up to 250 bytes: 8 MiB of `{},` would exhaust the memory limit.
+ENVELOPE_BYTES = 2048  # The API server writes all of an Envelope before the user and the object.
+
+_TOO_MANY_VALUES = re.compile(
+    rb'(?:(?:[^"\[{,]++|"(?:[^"\\]++|\\.)*+")*+[\[{,]){%d}+' % (MAX_VALUES + 1), re.DOTALL
+)
+_REASONS = {400: "BadRequest", 403: "Forbidden", 413: "RequestEntityTooLarge", 429: "TooManyRequests"}
 _VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")
 _GROUPS = ("", "apps", "batch", "extensions", teams.GROUP)
 _ENVELOPE = {
     "request": {"uid": str, "kind": {"group": str, "kind": str}, "namespace": str, "operation": str},
 }
-_MOST_WARNINGS = 40  # The API server passes on 4,096 characters in all.
 
 
 class MalformedError(Exception):
     """The message names the fault, and quotes nothing of the body."""
+
+
+class UnreadableError(MalformedError):
+    """The body is not JSON."""
+
+
+class Envelope(NamedTuple):
+    """Enough of a review to answer it."""
+
+    version: str
+    uid: str
+    kind: str
+    namespace: str
 
 
 class Review:
@@ -30,10 +53,7 @@ class Review:
     __slots__ = ("kind", "namespace", "object", "old", "operation", "uid", "user", "version")
 
     def __init__(self, body: bytes | bytearray) -> None:
-        try:
-            review = orjson.loads(body)
-        except orjson.JSONDecodeError as error:
-            raise MalformedError(f"the body is not JSON: {error.msg} at byte {error.pos}") from None
+        review = _load(body)
         if not isinstance(review, dict) or review.get("apiVersion") not in _VERSIONS:
             raise MalformedError(f"the body is not an AdmissionReview of {' or '.join(_VERSIONS)}")
         self.version: str = review["apiVersion"]
@@ -86,13 +106,57 @@ class Review:
             "name": shortened(name, 256),
         }
 
-    def answer(self, decision: Decision) -> bytes:
-        response: Json = {"uid": self.uid, "allowed": decision.denial is None}
-        if decision.denial is not None:
-            response["status"] = {"code": 403, "reason": "Forbidden", "message": decision.denial}
-        elif decision.patch:
-            response["patchType"] = "JSONPatch"
-            response["patch"] = binascii.b2a_base64(orjson.dumps(decision.patch), newline=False).decode()
-        if decision.warnings:
-            response["warnings"] = [each.text for each in decision.warnings[:_MOST_WARNINGS]]
-        return orjson.dumps({"apiVersion": self.version, "kind": "AdmissionReview", "response": response})
+    def forget_objects(self) -> None:
+        """Frees all but what the log needs, before a long wait."""
+        self.object, self.old, self.user = {"metadata": {"name": self.facts()["name"]}}, None, None
+
+    def envelope(self) -> Envelope:
+        return Envelope(self.version, self.uid, self.kind, self.namespace)
+
+
+def _load(body: bytes | bytearray) -> Any:
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        problem = f"the body is not JSON: {error.msg} at byte {error.pos}"
+    # It may only be nested too deeply. Cutting it short takes a step for each of these characters.
+    if sum(map(body.count, b']}"')) <= 4 * MAX_VALUES:
+        with contextlib.suppress(orjson.JSONDecodeError):
+            return orjson.loads(cut_short(body))
+    raise UnreadableError(problem)
+
+
+def is_too_dense(body: bytes | bytearray) -> bool:
+    """Whether more than MAX_VALUES brackets and commas stand outside its strings."""
+    if len(body) <= MAX_VALUES or sum(map(body.count, b"[{,")) <= MAX_VALUES:
+        return False
+    return _TOO_MANY_VALUES.match(body) is not None
+
+
+def read_envelope(body: bytes | bytearray) -> Envelope | None:
+    """Reads only the start of the body. Returns None if that is not the start of a review."""
+    start = body[:ENVELOPE_BYTES].partition(b'"object":')[0].decode(errors="replace")
+    try:
+        review = pydantic_core.from_json(start, allow_partial=True, cache_strings=False)
+        request = review["request"]
+        namespace = request.get("namespace") or "default"
+        envelope = Envelope(review["apiVersion"], request["uid"], request["kind"]["kind"], namespace)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    is_sound = envelope.version in _VERSIONS and all(type(field) is str for field in envelope)
+    return envelope if is_sound else None
+
+
+def answer_to(review: Review | Envelope, decision: Decision, code: int = 403) -> bytes:
+    """`code` is the HTTP status that the API server gives its client for a denial."""
+    response: Json = {"uid": review.uid, "allowed": decision.denial is None}
+    if decision.denial is not None:
+        response["status"] = {"code": code, "reason": _REASONS[code], "message": decision.denial}
+        if code == 429:  # With this, kubectl and controllers try again by themselves.
+            response["status"]["details"] = {"retryAfterSeconds": 1}
+    elif decision.patch:
+        response["patchType"] = "JSONPatch"
+        response["patch"] = binascii.b2a_base64(orjson.dumps(decision.patch), newline=False).decode()
+    if decision.warnings:
+        response["warnings"] = [warning.text for warning in decision.warnings[:MOST_WARNINGS]]
+    return orjson.dumps({"apiVersion": review.version, "kind": "AdmissionReview", "response": response})

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from aiohttp import web
-
 from webhook import __version__
 from webhook.cluster.backoff import wait
+from webhook.runtime.nodes import NodeLookup
 from webhook.runtime.process import Runtime, StartError
 from webhook.server.admission import Admission
 from webhook.server.handler import Handler
@@ -20,8 +19,6 @@ from webhook.tls.serving import CertificateError, ServingCertificate
 
 log = logging.getLogger(__name__)
 
-# The API server keeps a connection for 90 s, and does not retry a POST on one that we closed.
-KEEP_ALIVE = 300
 _QUIET = 0.5
 _LONGEST_DRAIN = 10
 
@@ -37,24 +34,17 @@ class ServeSettings:
     shutdown_delay: float
 
 
-def http_server(handler: Handler) -> web.Server:
-    # aiohttp would log the bytes of a request that it cannot parse, and those may be a pod's secrets.
-    silent = logging.Logger("aiohttp", logging.CRITICAL)
-    return web.Server(
-        handler.handle, access_log=None, logger=silent, keepalive_timeout=KEEP_ALIVE, auto_decompress=False
-    )
-
-
 async def serve(settings: ServeSettings, on_development: Callable[[], None], runtime: Runtime) -> None:
     """`on_development` is called once it listens, if the certificate is a development one."""
-    followed = runtime.settings.policy_configmap
-    configmap = (runtime.namespace, followed) if followed else None
-    admission = Admission(runtime.live, runtime.namespaces, runtime.teams, configmap)
-    handler = Handler(admission, Recorder(runtime.metrics, runtime.live))
+    configmap = (runtime.namespace, runtime.settings.policy_configmap or "")
+    admission = Admission(
+        runtime.live, runtime.namespaces, runtime.teams, configmap, NodeLookup(runtime.client)
+    )
+    handler = Handler(admission, Recorder(runtime.metrics, runtime.live), runtime.live, runtime.namespace)
     serving = ServingCertificate()
     is_development = _follow_certificate(settings, runtime, serving)
-    server = http_server(handler)
-    listener = await runtime.listen(server, settings.port, serving.context)
+    listener = runtime.listen(handler.handle, settings.port, lambda: serving.context)
+    accepting = runtime.spawn(listener.run())
     await runtime.started()
     log.info(
         "listening", extra={"host": runtime.settings.host, "port": settings.port, "version": __version__}
@@ -65,14 +55,14 @@ async def serve(settings: ServeSettings, on_development: Callable[[], None], run
     log.info("stopping")
     handler.is_draining = True
     await wait(runtime.interrupted, settings.shutdown_delay)  # The API server learns of the stop only later.
-    listener.close()
+    accepting.cancel()
     # Its pooled connections outlive the endpoint. One that is closed while in use would fail a call.
     deadline = time.monotonic() + _LONGEST_DRAIN
     while (left := min(handler.last_request + _QUIET, deadline) - time.monotonic()) > 0:
         if await wait(runtime.interrupted, left):
             break
-    server.pre_shutdown()
-    await server.shutdown(0.1 if runtime.interrupted.is_set() else 5)
+    listener.server.pre_shutdown()
+    await listener.server.shutdown(0.1 if runtime.interrupted.is_set() else 5)
 
 
 def _follow_certificate(settings: ServeSettings, runtime: Runtime, serving: ServingCertificate) -> bool:

@@ -1,0 +1,20 @@
+"""A replica's memory, and the wait of honest reviews, under the floods of the tests."""
+
+from benchmarks.figures import Figure
+from benchmarks.processes import peak_mebibytes
+from tests.support import floods
+from tests.support.binaries import NEWEST
+from tests.support.control_plane import ControlPlane
+from tests.support.usher import Usher
+
+
+def measure():
+    with ControlPlane(NEWEST) as cluster:
+        floods.store_bulky_team_policies(cluster)
+        with Usher("serve", "--kubeconfig", cluster.kubeconfig, "--team-policies") as usher:
+            memory = peak_mebibytes(usher.process)
+            yield Figure("Memory after a start beside 250 bulky PlacementPolicies", memory, "MiB", 200)
+            slowest = {flood.__name__: max(floods.run(flood, usher)) for flood in floods.FLOODS}
+            yield Figure("The same replica after every flood", peak_mebibytes(usher.process), "MiB", 200)
+    worst = max(slowest, key=slowest.get)
+    yield Figure("The slowest honest review in a flood", slowest[worst], "s", None, worst.replace("_", " "))

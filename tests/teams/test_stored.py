@@ -1,0 +1,45 @@
+"""What a replica keeps of the PlacementPolicies that it follows."""
+
+from tests.support.engine import policy, rule
+from tests.teams.objects import rules, team_policy
+from webhook.policy.stored_teams import Team, judge_all, objection, slim
+from webhook.policy.teams import MAX_BYTES, compile_team_policy
+
+EMPTY = policy()
+
+
+def judged(objects, kept=None):
+    written = {obj["metadata"]["name"]: slim(obj) for obj in objects}
+    return Team(written, frozenset(), *judge_all(written, kept or {}, EMPTY))
+
+
+def test_rules_that_are_left_out_are_dropped_and_return_when_they_fit():
+    first, second = (team_policy(name, *rules(60)) for name in "ab")
+    team = judged([first, second])
+    assert [len(team.policies[name].rules) for name in "ab"] == [60, 0]
+    assert "120 team rules" in team.result.problems["b"].message
+    assert len(judged([second], {"b": team.policies["b"]}).result.rules) == 60
+
+
+def test_the_oldest_applies_even_if_it_is_compiled_last():
+    hosts = [f"{number:060}" for number in range(2500)]
+    team = judged([team_policy(name, rule(excludeHosts=hosts)) for name in "cba"])
+    assert [applied.name for applied in team.result.rules] == ["a/rule"]
+
+
+def test_of_an_object_past_the_limit_only_a_digest_is_kept():
+    one, other = (team_policy("a", rule(excludeHosts=[letter * MAX_BYTES])) for letter in "xy")
+    assert len(slim(one).text) < 200
+    assert slim(one).text != slim(other).text
+    assert judged([one]).result.problems["a"].message == str(compile_team_policy(one, EMPTY).error)
+
+
+def test_only_the_first_mistakes_are_kept():
+    lines = judged([team_policy("a", *[{}] * 500)]).result.problems["a"].message.splitlines()
+    assert (len(lines), lines[-1]) == (21, "and more, which usher check lists")
+
+
+def test_what_is_left_out_counts_against_what_a_namespace_may_store():
+    team = judged([team_policy(name, rule(unknown="x" * 250_000)) for name in "abcde"])
+    assert "may store 1024 KiB" in objection(slim(team_policy("new", rule())), EMPTY, team)
+    assert objection(slim(team_policy("a", rule())), EMPTY, team) is None

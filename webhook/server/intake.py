@@ -1,0 +1,98 @@
+"""A review that cannot be judged at once: its body is still arriving, or it must wait for its turn."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Iterator
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from webhook.runtime.budget import Claim
+from webhook.runtime.connection import Connection
+from webhook.server.refusals import RefusalError, busy
+from webhook.server.review import ENVELOPE_BYTES, Envelope, read_envelope
+from webhook.server.turns import Turns
+
+MAX_REVIEW = 8 * 1024 * 1024
+_LONGEST_TIMEOUT = 30  # no webhook is given longer
+_BROKEN = (OSError, HttpProcessingError, web.RequestPayloadError)
+
+
+class Intake:
+    """Refuses a review that has waited half of the API server's time-out, or whose memory is needed.
+
+    A denial must be in time, since after a time-out `failurePolicy: Ignore` admits the pod.
+    """
+
+    def __init__(self, request: web.BaseRequest, connection: Connection, own_namespace: str) -> None:
+        self._request, self._connection, self._own_namespace = request, connection, own_namespace
+        stated = re.fullmatch(r"([1-9][0-9]?)s", request.query.get("timeout", ""))
+        seconds = min(int(stated[1]), _LONGEST_TIMEOUT) if stated else _LONGEST_TIMEOUT
+        self._deadline = asyncio.get_running_loop().time() + seconds / 2
+
+    async def receive(self, body: bytearray) -> None:
+        """Fills `body`. Raises RefusalError."""
+        request = self._request
+        length = request.content_length or 0
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            if length > MAX_REVIEW:
+                raise _oversized(None)
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        try:
+            async with asyncio.timeout_at(self._deadline) as timeout:
+                await self._read(body, ENVELOPE_BYTES)
+                if not request.content.at_eof():
+                    with self._claim(timeout, read_envelope(body)):
+                        await self._read(body, 0 if length > MAX_REVIEW else MAX_REVIEW + 1)
+        except TimeoutError:
+            raise busy(read_envelope(body)) from None
+        except _BROKEN:
+            raise RefusalError(400, "malformed", "the body did not arrive whole") from None
+        if max(length, len(body)) > MAX_REVIEW:
+            raise _oversized(read_envelope(body))
+
+    async def wait_for_turn(self, turns: Turns, envelope: Envelope | None) -> None:
+        """Returns with the turn taken. Raises RefusalError."""
+        try:
+            async with asyncio.timeout_at(self._deadline) as timeout:
+                with self._claim(timeout, envelope):
+                    await turns.take(envelope.namespace if envelope else "")
+        except TimeoutError:
+            raise busy(envelope) from None
+
+    async def _read(self, body: bytearray, enough: int) -> None:
+        while len(body) < enough and (chunk := await self._request.content.readany()):
+            body += chunk
+
+    @contextlib.contextmanager
+    def _claim(self, timeout: asyncio.Timeout, envelope: Envelope | None) -> Iterator[None]:
+        def turn_away() -> None:
+            if not timeout.expired():
+                timeout.reschedule(0)
+
+        namespace = envelope.namespace if envelope else ""
+        account = self._connection.account
+        account.claim = Claim(namespace, is_operators(envelope, self._own_namespace), turn_away)
+        try:
+            yield
+        finally:
+            account.claim = None
+
+
+def is_operators(envelope: Envelope | None, own_namespace: str) -> bool:
+    """Whether it may be the policy in force. Only ConfigMaps of Usher's own namespace can be."""
+    return envelope is not None and (envelope.kind, envelope.namespace) == ("ConfigMap", own_namespace)
+
+
+async def discard_body(request: web.BaseRequest, connection: Connection) -> None:
+    """Reads what is left of it. Closing with bytes unread would make the kernel drop the answer."""
+    connection.account.awaits = "caller"
+    with contextlib.suppress(*_BROKEN):  # TimeoutError is one of them.
+        async with asyncio.timeout(_LONGEST_TIMEOUT):
+            while size := len(await request.content.readany()):
+                connection.forget(size)
+
+
+def _oversized(envelope: Envelope | None) -> RefusalError:
+    return RefusalError(413, "oversized", f"a review may be at most {MAX_REVIEW // 2**20} MiB", envelope)
