@@ -10,6 +10,7 @@ from tests.support.api import RefusedError, url_path
 from tests.support.binaries import OLDEST
 from tests.support.engine import rule
 from tests.support.helm import CHART, NAMESPACE, RELEASE, helm
+from tests.support.installation import Installation
 from tests.support.objects import node, pod
 from tests.support.registration import registered
 from tests.support.usher import Usher
@@ -31,11 +32,12 @@ def binding(name, role, user, kind="ClusterRoleBinding", role_kind="ClusterRole"
     }
 
 
-class Installation:
+class HelmRelease(Installation):
     """Helm installs the chart's CRD and roles. `serve` and `control` run here, with those roles."""
 
     def __init__(self, cluster, folder):
-        self.cluster, self.api, self.chart = cluster, cluster.api, folder / "chart"
+        super().__init__(cluster, NAMESPACE, "pod-usher-policy", user="usher")
+        self.chart = folder / "chart"
         shutil.copytree(CHART, self.chart)
         for template in (self.chart / "templates").rglob("*.*"):
             if template.suffix != ".tpl" and template.stem not in ("team-policies", "rbac", "policy"):
@@ -44,17 +46,10 @@ class Installation:
         for role in ("pod-usher-webhook", "pod-usher-controller"):
             self.api.create(binding(f"test-{role}", role, "usher"))
             self.api.create(binding(f"test-{role}", role, "usher", "RoleBinding", "Role"), NAMESPACE)
-        self.flags = ["--kubeconfig", cluster.kubeconfig_as("usher"), "--namespace", NAMESPACE]
-        self.flags += ["--policy-configmap", "pod-usher-policy"]
 
     def helm(self, verb, *arguments):
         flags = [f"--kubeconfig={self.cluster.kubeconfig}", f"--namespace={NAMESPACE}"]
         helm(verb, RELEASE, *arguments, *flags, values=None if verb == "uninstall" else VALUES, major=3)
-
-    def set_policy(self, **policy):
-        self.api.patch(
-            "configmaps", "pod-usher-policy", {"data": {"policy.yaml": json.dumps(policy)}}, NAMESPACE
-        )
 
 
 class Team:
@@ -101,10 +96,10 @@ class Team:
 def site(each_cluster, tmp_path_factory):
     each_cluster.start_controller_manager("clusterrole-aggregation")
     each_cluster.start_scheduler()
-    site = Installation(each_cluster, tmp_path_factory.mktemp("teams"))
+    site = HelmRelease(each_cluster, tmp_path_factory.mktemp("teams"))
     with (
-        Usher("control", *site.flags, "--team-policies", wait=False) as site.control,
-        Usher("serve", *site.flags, "--team-policies") as site.serve,
+        site.controller("--team-policies", wait=False) as site.control,
+        site.replica("--team-policies") as site.serve,
         registered(each_cluster, site.serve, VALUES),
     ):
         yield site
@@ -240,13 +235,13 @@ def test_the_status_follows_the_policy_of_the_cluster(site, team):
     inits = {"disks": {"daemonSet": {"namespace": NAMESPACE, "name": "disks"}}}
     obj = team_policy("a", rule(requireNodeInit=["disks"]))
     assert '"disks" is not in the policy' in team.refusal(obj)
-    site.set_policy(nodeInit=inits)
+    site.set_policy({"nodeInit": inits})
     eventually(lambda: team.create(obj))
     team.ready("a")
     eventually(team.applied)
-    site.set_policy(nodeInit=inits, mode="Audit")
+    site.set_policy({"nodeInit": inits, "mode": "Audit"})
     team.ready("a", saying="the mode Audit")
-    site.set_policy()
+    site.set_policy({})
     assert team.ready("a", "Invalid", "spec.rules[0].requireNodeInit[0]")["observedGeneration"] == 1
     eventually(lambda: site.serve.metric("usher_policy_info", mode="Enforce") and not team.applied())
 
@@ -279,7 +274,7 @@ def test_without_the_flag_the_status_goes_stale_and_kubectl_wait_sees_that(site,
     site.control.stop()
     try:
         team.api.patch(PLURAL, "a", {"spec": {"rules": rules(2)}}, team.namespace)
-        with Usher("control", *site.flags) as plain:
+        with site.controller() as plain:
             eventually(lambda: plain.metric("usher_controller_leader"))
             waited = team.kubectl("wait", "--for=condition=Ready", "ppol/a", "--timeout=1s")
             assert "timed out" in waited.stderr

@@ -12,7 +12,9 @@ import pytest
 from aiohttp import web
 from cryptography import x509
 
-from tests.cluster.harness import Link, grant, logged, running, stop, until
+from tests.cluster.harness import grant, logged, running, stop, until
+from tests.support.installation import Installation
+from tests.support.relay import Link
 from tests.support.waiting import free_port
 from webhook.cluster.client import connect
 from webhook.cluster.informer import Informer
@@ -47,10 +49,12 @@ class Replica:
         return True
 
 
-class Installation:
+class Keepers(Installation):
+    """Its replicas run in this process and only keep the Secret. The namespace names the registration."""
+
     def __init__(self, cluster, stack):
-        self.cluster, self.api, self.stack = cluster, cluster.api, stack
-        self.name = self.api.new_namespace()  # of the namespace and the registration
+        super().__init__(cluster, cluster.api.new_namespace())
+        self.stack = stack
         self.replicas = [Replica() for _ in range(3)]
 
     def register(self, kind="Mutating"):
@@ -66,7 +70,7 @@ class Installation:
                 "name": f"{index}.pod-usher.io",
                 "clientConfig": {"url": f"https://127.0.0.1:{replica.port}/"},
                 "rules": [rule],
-                "objectSelector": {"matchLabels": {"probe": self.name}},
+                "objectSelector": {"matchLabels": {"probe": self.namespace}},
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "None",
                 "timeoutSeconds": 30,
@@ -74,12 +78,17 @@ class Installation:
             for index, replica in enumerate(self.replicas)
         ]
         head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"{kind}WebhookConfiguration"}
-        return self.api.create({**head, "metadata": {"name": self.name}, "webhooks": entries})
+        return self.api.create({**head, "metadata": {"name": self.namespace}, "webhooks": entries})
 
     async def start(self, index=0, kubeconfig=None, overlap=600, service="usher"):
         replica, enter = self.replicas[index], self.stack.enter_async_context
         client = await enter(await connect(str(kubeconfig or self.cluster.kubeconfig)))
-        names = {"namespace": self.name, "secret": "tls", "webhook_config": self.name, "service": service}
+        names = {
+            "namespace": self.namespace,
+            "secret": "tls",
+            "webhook_config": self.namespace,
+            "service": service,
+        }
         replica.keeper = SecretKeeper(
             client, replica.serving, replica.reports.append, ca_overlap=overlap, **names
         )
@@ -97,19 +106,14 @@ class Installation:
         await asyncio.gather(*(self.start(index, **options) for index in range(3)))
         await until(lambda: all(replica.keeper.trusted for replica in self.replicas))
 
-    def secret(self):
-        return self.api.get("secrets", "tls", self.name)
-
     def certificates(self, key):
-        return x509.load_pem_x509_certificates(base64.b64decode(self.secret()["data"][key]))
+        return x509.load_pem_x509_certificates(self.pem(key).encode())
 
     def bundles(self, plural=MUTATING):
         return {
-            entry["clientConfig"].get("caBundle") for entry in self.api.get(plural, self.name)["webhooks"]
+            entry["clientConfig"].get("caBundle")
+            for entry in self.api.get(plural, self.namespace)["webhooks"]
         }
-
-    def ask(self, value):
-        self.api.patch("secrets", "tls", {"metadata": {"annotations": {ROTATE: value}}}, self.name)
 
     def agreed(self):
         served = {replica.serving.certificate for replica in self.replicas}
@@ -120,9 +124,9 @@ class Installation:
     def admit(self):
         """Raises unless the API server has reached every replica."""
         before = [len(replica.calls) for replica in self.replicas]
-        metadata = {"name": "probe", "labels": {"probe": self.name}}
+        metadata = {"name": "probe", "labels": {"probe": self.namespace}}
         self.api.create(
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}, self.name, dry_run=True
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}, self.namespace, dry_run=True
         )
         assert all(len(replica.calls) > count for replica, count in zip(self.replicas, before, strict=True))
         return True
@@ -132,7 +136,7 @@ class Installation:
 async def usher(cluster, caplog):
     caplog.set_level(logging.INFO, "webhook")
     async with contextlib.AsyncExitStack() as stack:
-        yield Installation(cluster, stack)
+        yield Keepers(cluster, stack)
 
 
 def steps(caplog):
@@ -148,7 +152,9 @@ async def test_racing_replicas_agree_and_change_only_the_bundle(usher, empty, ca
     before = {MUTATING: usher.register(), VALIDATING: usher.register("Validating")}
     if empty is not None:
         metadata = {"name": "tls", "labels": {"by": "chart"}}
-        usher.api.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, **empty}, usher.name)
+        usher.api.create(
+            {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, **empty}, usher.namespace
+        )
     await usher.start_all()
     await until(usher.admit)
     assert usher.agreed()
@@ -161,16 +167,16 @@ async def test_racing_replicas_agree_and_change_only_the_bundle(usher, empty, ca
     for plural, registration in before.items():
         for entry in registration["webhooks"]:
             entry["clientConfig"]["caBundle"] = secret["data"]["ca.crt"]
-        assert usher.api.get(plural, usher.name)["webhooks"] == registration["webhooks"]
+        assert usher.api.get(plural, usher.namespace)["webhooks"] == registration["webhooks"]
     assert await asyncio.to_thread(
-        usher.replicas[0].accepted_by, secret["data"]["ca.crt"], f"usher.{usher.name}.svc"
+        usher.replicas[0].accepted_by, secret["data"]["ca.crt"], f"usher.{usher.namespace}.svc"
     )
 
 
 async def test_not_trusted_until_registered_and_a_wiped_bundle_comes_back(usher):
     replica = await usher.start()
     await until(lambda: replica.reports)
-    assert replica.reports == [f'there is no MutatingWebhookConfiguration "{usher.name}"']
+    assert replica.reports == [f'there is no MutatingWebhookConfiguration "{usher.namespace}"']
     assert not replica.keeper.trusted
     usher.register()
     await until(lambda: replica.keeper.trusted and replica.reports[-1] is None)
@@ -181,10 +187,10 @@ async def test_not_trusted_until_registered_and_a_wiped_bundle_comes_back(usher)
         {"op": "remove", "path": "/webhooks/1/clientConfig/caBundle"},
         {"op": "add", "path": "/webhooks/1/namespaceSelector", "value": selector},
     ]
-    usher.api.patch(MUTATING, usher.name, edit)
+    usher.api.patch(MUTATING, usher.namespace, edit)
     usher.register("Validating")
     await until(lambda: usher.bundles() == usher.bundles(VALIDATING) == bundles)
-    assert usher.api.get(MUTATING, usher.name)["webhooks"][1]["namespaceSelector"] == selector
+    assert usher.api.get(MUTATING, usher.namespace)["webhooks"][1]["namespaceSelector"] == selector
 
 
 async def without_a_failed_call(usher, done):
@@ -206,11 +212,11 @@ async def test_renewal_and_ca_rotation_fail_no_call(usher, caplog):
     await until(usher.admit)
     (ca,), (leaf,) = usher.certificates("ca.crt"), usher.certificates("tls.crt")
 
-    usher.ask("certificate")
+    usher.rotate("certificate")
     await without_a_failed_call(usher, lambda: usher.certificates("tls.crt") != [leaf] and usher.agreed())
     assert usher.certificates("ca.crt") == [ca]
 
-    usher.ask(" CA ")
+    usher.rotate(" CA ")
     await without_a_failed_call(usher, lambda: ca not in usher.certificates("ca.crt") and usher.agreed())
     await until(lambda: usher.bundles(VALIDATING) == usher.bundles())
     assert steps(caplog)[1:] == [
@@ -228,11 +234,11 @@ async def test_a_damaged_or_deleted_secret_is_reissued_with_no_failed_call(usher
     await usher.start_all()
     await until(usher.admit)
     (leaf,) = usher.certificates("tls.crt")
-    usher.api.patch("secrets", "tls", {"stringData": {"tls.key": "oops"}}, usher.name)
+    usher.api.patch("secrets", "tls", {"stringData": {"tls.key": "oops"}}, usher.namespace)
     await without_a_failed_call(usher, lambda: usher.certificates("tls.crt") != [leaf] and usher.agreed())
 
     (ca,), (leaf,) = usher.certificates("ca.crt"), usher.certificates("tls.crt")
-    usher.api.delete("secrets", "tls", usher.name)
+    usher.api.delete("secrets", "tls", usher.namespace)
     await without_a_failed_call(usher, usher.agreed)
     assert usher.certificates("ca.crt")[1:] == [ca]  # the first stage of a rotation
     assert usher.certificates("tls.crt") == [leaf]
@@ -247,7 +253,7 @@ async def test_a_renamed_service_gets_its_name_with_no_fight(usher, caplog):
     await until(usher.agreed)
     (bundle,) = usher.bundles()
     for service in ("usher", "renamed"):
-        assert await asyncio.to_thread(first.accepted_by, bundle, f"{service}.{usher.name}.svc")
+        assert await asyncio.to_thread(first.accepted_by, bundle, f"{service}.{usher.namespace}.svc")
     assert steps(caplog) == ["added a CA", "added missing names"]
 
 
@@ -256,13 +262,13 @@ async def test_a_certificate_of_another_ca_waits_until_it_is_published(usher):
     replica = await usher.start()
     await until(lambda: replica.keeper.trusted)
     served = replica.serving.certificate
-    usher.api.delete(MUTATING, usher.name)
+    usher.api.delete(MUTATING, usher.namespace)
     other = rotation.next_step(
-        rotation.Stored(), rotation.service_hosts("usher", usher.name), datetime.now(UTC)
+        rotation.Stored(), rotation.service_hosts("usher", usher.namespace), datetime.now(UTC)
     ).result
     files = {name: content.decode() for name, content in rotation.write(other).items()}
     marked = {"annotations": {ROTATE: "seen"}}  # The complaint shows that the replica has read this version.
-    usher.api.patch("secrets", "tls", {"metadata": marked, "stringData": files}, usher.name)
+    usher.api.patch("secrets", "tls", {"metadata": marked, "stringData": files}, usher.namespace)
     await until(lambda: "seen" in str(replica.reports))
     assert replica.serving.certificate == served
     usher.register()
@@ -289,20 +295,20 @@ async def test_it_stops_when_cancelled_at_the_moment_of_a_change(usher, monkeypa
 async def test_a_mistyped_request_is_named_and_blocks_nothing(usher, caplog):
     usher.register()
     metadata = {"name": "tls", "annotations": {ROTATE: "cert"}}
-    usher.api.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}, usher.name)
+    usher.api.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}, usher.namespace)
     replica = await usher.start()
     await until(lambda: replica.keeper.trusted and replica.reports)
     assert replica.reports == [f"""the annotation {ROTATE} must be "certificate" or "ca", not 'cert'"""]
     assert "Traceback" not in caplog.text
-    usher.api.patch("secrets", "tls", {"data": {"tls.key": ""}}, usher.name)
+    usher.api.patch("secrets", "tls", {"data": {"tls.key": ""}}, usher.namespace)
     await until(lambda: len(replica.reports) == 2)  # A load is reported even so, for the expiry metric.
-    usher.ask(None)
+    usher.rotate(None)
     await until(lambda: replica.reports[-1] is None)
 
 
 async def test_an_unreachable_api_server_leaves_the_certificate_serving(cluster, usher):
     usher.register()
-    link = await usher.stack.enter_async_context(Link(cluster))
+    link = usher.stack.enter_context(Link(cluster))
     link.cut()
     replica = await usher.start(kubeconfig=link.kubeconfig)
     assert "cannot reach the API server" in (await until(lambda: replica.reports))[0]
@@ -311,7 +317,7 @@ async def test_an_unreachable_api_server_leaves_the_certificate_serving(cluster,
 
     link.cut()
     served = replica.serving.certificate
-    usher.ask("certificate")
+    usher.rotate("certificate")
     assert await asyncio.to_thread(replica.accepted_by, *usher.bundles())
     assert replica.keeper.trusted
     link.mend()
@@ -320,16 +326,18 @@ async def test_an_unreachable_api_server_leaves_the_certificate_serving(cluster,
 
 async def test_each_missing_permission_is_named_and_holds_a_rotation_back(cluster, usher, caplog):
     def allow_for(plural, *verbs):
-        group, name = ("", "tls") if plural == "secrets" else ("admissionregistration.k8s.io", usher.name)
+        group, name = (
+            ("", "tls") if plural == "secrets" else ("admissionregistration.k8s.io", usher.namespace)
+        )
         rule = {"apiGroups": [group], "resources": [plural], "resourceNames": [name], "verbs": verbs}
-        grant(cluster, None if group else usher.name, rule)
+        grant(cluster, None if group else usher.namespace, rule)
 
     def lacks(verb, plural):
         return f'cannot {verb} resource "{plural}"' in str(replica.reports[-1:])
 
     usher.register()
     usher.register("Validating")
-    usher.api.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}}, usher.name)
+    usher.api.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}}, usher.namespace)
     for plural in ("secrets", MUTATING, VALIDATING):
         allow_for(plural, "list", "watch")
     replica = await usher.start(kubeconfig=cluster.kubeconfig_as("usher"), overlap=0)
@@ -340,10 +348,12 @@ async def test_each_missing_permission_is_named_and_holds_a_rotation_back(cluste
     await until(lambda: lacks("patch", VALIDATING) and replica.keeper.trusted)
     assert logged(caplog, "missing permission")
 
-    usher.ask("ca")
+    usher.rotate("ca")
     for _ in range(3):  # Each repair of the bundle is a chance to go on too early.
         await until(lambda: len(steps(caplog)) > 1 and usher.bundles() == {usher.secret()["data"]["ca.crt"]})
-        usher.api.patch(MUTATING, usher.name, [{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}])
+        usher.api.patch(
+            MUTATING, usher.namespace, [{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]
+        )
     assert steps(caplog) == ["added a CA"] * 2
     allow_for(VALIDATING, "patch")
     await until(lambda: steps(caplog)[-1] == "dropped the old CA")
