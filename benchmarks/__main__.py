@@ -5,25 +5,33 @@ import re
 import signal
 import sys
 
-from benchmarks import chart, commands, controllers, creation, replica, reviews, sizes
+from benchmarks import chart, commands, controllers, creation, floods, regression, replica, reviews, sizes
 from benchmarks.figures import table
 from benchmarks.processes import ROOT, keep_bytecode
+from tests.support.released import RELEASED
 
 
 def main():
     standings = []
     parts = {
         "reviews": lambda: reviews.measure(standings),
+        "regression": lambda: regression.measure(options.against),
         "creation": creation.measure,
         "sizes": sizes.measure,
         "replica": replica.measure,
+        "floods": floods.measure,
         "pods": controllers.measure_pods,
         "nodes": controllers.measure_nodes,
+        "large-cluster": controllers.measure_large_cluster,
+        "large-pods": controllers.measure_large_pods,
         "commands": commands.measure,
     }
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"only these of: {', '.join(parts)}")
     parser.add_argument("--write", action="store_true", help="put the table and the chart into docs/")
+    parser.add_argument(
+        "--against", default=RELEASED, metavar="COMMIT", help="what `regression` compares with"
+    )
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():
         parser.error(f"no part is called {min(unknown)}")

@@ -12,11 +12,11 @@ KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
 def configurations(cluster, url, ca_file=None, values=None):
-    """Both, named pod-usher, with `failurePolicy: Fail` unless the values say otherwise."""
+    """Both, with `failurePolicy: Fail` unless the values say otherwise."""
     values = dict(values or {})
     values["webhook"] = {"failurePolicy": "Fail", **values.get("webhook", {})}
     rendered = render(values, kubernetes=f"{cluster.version}.0")
-    found = [rendered[f"{kind}/pod-usher"] for kind in KINDS]
+    found = [obj for obj in rendered.values() if obj["kind"] in KINDS]
     for entry in (entry for configuration in found for entry in configuration["webhooks"]):
         entry["clientConfig"] = {"url": url + entry["clientConfig"]["service"]["path"]}
         if ca_file:
@@ -36,13 +36,14 @@ def registered(cluster, usher, values=None):
             cluster.api.create(probe, "default", dry_run=True)
         return [usher.metric("usher_reviews_total", path=p) > b for p, b in zip(paths, before, strict=True)]
 
-    for configuration in configurations(cluster, usher.url, usher.ca_file, values):
+    made = configurations(cluster, usher.url, usher.ca_file, values)
+    for configuration in made:
         cluster.api.create(configuration)
     try:
         eventually(lambda: all(calls()))
         yield
     finally:
-        for kind in KINDS:
-            cluster.api.delete(kind.lower() + "s", "pod-usher")
+        for configuration in made:
+            cluster.api.delete(configuration["kind"].lower() + "s", configuration["metadata"]["name"])
         if usher.process.poll() is None:
             eventually(lambda: not any(calls()))

@@ -24,7 +24,7 @@ _TIMEOUT = 2.0  # well within the webhook's own
 
 
 class Namespaces:
-    """Each of `listeners` is called with a namespace whose labels have changed."""
+    """Each of `listeners` is called with a namespace whose labels have changed, or that has fewer Services."""
 
     def __init__(self, client: Client | None, live: LivePolicy, teams: Teams | None) -> None:
         self.listeners: list[Callable[[str], None]] = []
@@ -32,7 +32,7 @@ class Namespaces:
         self._informer = Informer(client, _PATH, slim=_slim, on_change=self._changed) if client else None
         self._labels = self._informer.items if self._informer else {}
         self._teams = teams.by_namespace if teams else {}
-        self._services = ServiceLinks(client, live) if client else None
+        self._services = ServiceLinks(client, live, self._notify) if client else None
         self._service_links = self._services.by_namespace if self._services else Counter()
         self._are_needed = asyncio.Event()
         live.listeners.append(self._policy_changed)
@@ -78,6 +78,9 @@ class Namespaces:
             self._are_needed.set()
 
     def _changed(self, name: str, _old: Labels | None, _new: Labels | None) -> None:
+        self._notify(name)
+
+    def _notify(self, name: str) -> None:
         for listener in self.listeners:
             listener(name)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
@@ -12,12 +13,13 @@ from webhook.scheduling.services import link_bytes
 class ServiceLinks:
     """A pod is never held up for this: until the Services are listed, they count as none."""
 
-    def __init__(self, client: Client, live: LivePolicy) -> None:
+    def __init__(self, client: Client, live: LivePolicy, on_fewer: Callable[[str], None]) -> None:
+        """`on_fewer` is called with a namespace whose links have shrunk: a pod there may now pass."""
         self.by_namespace: Counter[str] = Counter()
         self._informer: Informer[int] = Informer(
             client, "/api/v1/services", slim=lambda raw: link_bytes(raw) or None, on_change=self._changed
         )
-        self._live = live
+        self._live, self._on_fewer = live, on_fewer
         self._are_needed = asyncio.Event()
         live.listeners.append(self._policy_changed)
 
@@ -35,3 +37,5 @@ class ServiceLinks:
         self.by_namespace[namespace] += (new or 0) - (old or 0)
         if not self.by_namespace[namespace]:
             del self.by_namespace[namespace]
+        if (new or 0) < (old or 0):
+            self._on_fewer(namespace)
