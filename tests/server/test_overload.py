@@ -17,6 +17,7 @@ from webhook.runtime import budget
 from webhook.runtime.connection import COST
 from webhook.runtime.listener import bind
 from webhook.server import policies
+from webhook.server.admission import Admission
 from webhook.server.intake import MAX_REVIEW
 from webhook.server.review import MAX_VALUES
 from webhook.server.turns import Turns
@@ -155,6 +156,29 @@ async def test_the_namespace_that_fills_the_budget_is_denied_and_no_other(webhoo
     ) >= 8
     assert (await modest)["allowed"]
     await held
+
+
+async def test_a_namespace_with_a_slow_review_takes_turns_but_not_for_its_waits(webhook, monkeypatch):
+    real_decide, real_take = Admission.decide, Turns.take
+    waiting, queued, let_go = [], [], asyncio.Event()
+
+    async def decide(self, path, sent):
+        waiting.append(sent.namespace)
+        await (asyncio.sleep(0.05) if len(waiting) == 1 else let_go.wait())
+        return await real_decide(self, path, sent)
+
+    async def take(self, namespace):
+        queued.append(namespace)
+        await real_take(self, namespace)
+
+    monkeypatch.setattr(Admission, "decide", decide)
+    monkeypatch.setattr(Turns, "take", take)
+    await send(webhook, review(pod(), "slow"))
+    sending = [asyncio.create_task(send(webhook, review(pod(), name))) for name in ("slow", "slow", "other")]
+    await until(lambda: len(waiting) == 4)
+    let_go.set()
+    await asyncio.gather(*sending)
+    assert set(queued) == {"slow"}
 
 
 async def test_every_byte_is_refunded(webhook):

@@ -1,6 +1,7 @@
 """The TLS port: POST /mutate and /validate."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import defaultdict
@@ -119,7 +120,7 @@ class Handler:
                 intake = Intake(request, connection, self._own_namespace)
                 await intake.receive(body)
             connection.account.awaits = "usher"
-            if len(body) <= _ORDINARY_BYTES and self._being_judged < _MOST_BEING_JUDGED:
+            if self._has_room_for(body):
                 review = _parse(body, request)
                 if review.kind not in POLICY_KINDS and review.namespace not in self._slow_namespaces:
                     return await self._judge_at_once(path, review, len(body), began)
@@ -152,15 +153,18 @@ class Handler:
         self, turns: Turns, path: str, request: web.BaseRequest, body: bytearray, began: float
     ) -> bytes:
         cpu = time.thread_time()
-        try:
+        with contextlib.ExitStack() as turn:
+            turn.callback(_rest_and_give_back, turns, cpu)
             review = _parse(body, request)
             self._slow_namespaces.discard(review.namespace)
-            return await self._judge(path, review, began)
-        finally:
-            # After a costly review, the ordinary ones get the event loop for as long.
-            cpu = time.thread_time() - cpu
-            rest = min(cpu, _LONGEST_REST) if cpu > _ORDINARY_SECONDS else 0
-            asyncio.get_running_loop().call_later(rest, turns.give_back)
+            if review.kind in POLICY_KINDS or not self._has_room_for(body):
+                return await self._judge(path, review, began)
+            # It may wait for the API server, and is too small to hold up the queue for that.
+            asyncio.get_running_loop().call_soon(turn.pop_all().close)
+            return await self._judge_at_once(path, review, len(body), began)
+
+    def _has_room_for(self, body: bytearray) -> bool:
+        return len(body) <= _ORDINARY_BYTES and self._being_judged < _MOST_BEING_JUDGED
 
     async def _judge(self, path: str, review: Review, began: float) -> bytes:
         started = time.monotonic()
@@ -190,6 +194,13 @@ class Handler:
         return web.Response(
             body=answer_to(envelope, decision, refusal.status), content_type="application/json"
         )
+
+
+def _rest_and_give_back(turns: Turns, cpu_before: float) -> None:
+    """After a costly review, the ordinary ones get the event loop for as long."""
+    cpu = time.thread_time() - cpu_before
+    rest = min(cpu, _LONGEST_REST) if cpu > _ORDINARY_SECONDS else 0
+    asyncio.get_running_loop().call_later(rest, turns.give_back)
 
 
 def _parse(body: bytearray, request: web.BaseRequest) -> Review:
