@@ -6,13 +6,17 @@ import ssl
 import textwrap
 from datetime import UTC, datetime, timedelta
 
-import aiofastnet
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from prometheus_client import CollectorRegistry
 
 from tests.cluster.harness import running, until
+from webhook.runtime.budget import Budget
+from webhook.runtime.health import Health
+from webhook.runtime.listener import Listener, bind
+from webhook.runtime.metrics import Metrics
 from webhook.tls import directory, issuing, pem
 from webhook.tls.directory import ensure_development_set, follow_directory, load_directory
 from webhook.tls.serving import CertificateError, ServingCertificate
@@ -53,35 +57,35 @@ def mount(folder, version, certificate, key):
 
 
 @contextlib.asynccontextmanager
-async def listening(serving, fast=False, ca=CA.certificate):
+async def listening(serving, ca=CA.certificate):
     """Yields a function that makes a verified connection and returns the certificate that it met."""
-    loop = asyncio.get_running_loop()
-    arguments = (asyncio.Protocol, "127.0.0.1", 0)
-    server = await (
-        aiofastnet.create_server(loop, *arguments, ssl=serving.context)
-        if fast
-        else loop.create_server(*arguments, ssl=serving.context)
+    sockets = bind("127.0.0.1", 0)
+    listener = Listener(
+        sockets, Health(CollectorRegistry()).handle, Budget(Metrics()), lambda: serving.context
     )
+    accepting = asyncio.create_task(listener.run())
     context = ssl.create_default_context(cadata=pem.certificates_pem(ca).decode())
     context.verify_flags |= ssl.VERIFY_X509_STRICT
 
     async def presented(name="localhost"):
         _, writer = await asyncio.open_connection(
-            *server.sockets[0].getsockname(), ssl=context, server_hostname=name
+            *sockets[0].getsockname(), ssl=context, server_hostname=name
         )
         der = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
         writer.close()
         await writer.wait_closed()
         return ssl.DER_cert_to_PEM_cert(der).encode()
 
-    with contextlib.closing(server):
+    try:
         yield presented
+    finally:
+        accepting.cancel()
+        await asyncio.wait([accepting])
 
 
-@pytest.mark.parametrize("fast", [False, True], ids=["asyncio", "aiofastnet"])
-async def test_a_listener_presents_each_new_certificate_whatever_its_key(fast):
+async def test_a_listener_presents_each_new_certificate_whatever_its_key():
     serving, rsa_key = ServingCertificate(), rsa.generate_private_key(65537, 2048)
-    async with listening(serving, fast) as presented:
+    async with listening(serving) as presented:
         for certificate, key in (issue(), issue(), issue(key=rsa_key), issue(key=rsa_key), issue()):
             serving.load(certificate, key)
             assert await presented() == certificate

@@ -7,6 +7,7 @@ import logging
 import socket
 import ssl
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -18,6 +19,9 @@ from tests.support.relay import Link
 from tests.support.waiting import free_port
 from webhook.cluster.client import connect
 from webhook.cluster.informer import Informer
+from webhook.runtime.budget import Budget
+from webhook.runtime.listener import Listener, bind
+from webhook.runtime.metrics import Metrics
 from webhook.tls import rotation
 from webhook.tls.secret import ROTATE, SecretKeeper
 from webhook.tls.serving import ServingCertificate
@@ -25,16 +29,13 @@ from webhook.tls.serving import ServingCertificate
 MUTATING, VALIDATING = "mutatingwebhookconfigurations", "validatingwebhookconfigurations"
 
 
-async def allow(request):
+async def allow(calls, request):
     review = await request.json()
     review["response"] = {"uid": review.pop("request")["uid"], "allowed": True}
-    request.app[CALLS].append(review)
+    calls.append(review)
     response = web.json_response(review)
     response.force_close()  # so that every call needs a handshake
     return response
-
-
-CALLS = web.AppKey("calls", list)
 
 
 class Replica:
@@ -92,13 +93,10 @@ class Keepers(Installation):
         replica.keeper = SecretKeeper(
             client, replica.serving, replica.reports.append, ca_overlap=overlap, **names
         )
-        app = web.Application()
-        app[CALLS] = replica.calls
-        app.router.add_post("/", allow)
-        runner = web.AppRunner(app, access_log=None)
-        await runner.setup()
-        self.stack.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, "127.0.0.1", replica.port, ssl_context=replica.serving.context).start()
+        sockets, handle = bind("127.0.0.1", replica.port), partial(allow, replica.calls)
+        await enter(
+            running(Listener(sockets, handle, Budget(Metrics()), lambda: replica.serving.context).run())
+        )
         replica.task = await enter(running(replica.keeper.run()))
         return replica
 

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from cryptography import x509
 
@@ -18,29 +17,15 @@ from webhook.tls.pem import CertificateError
 __all__ = ["CertificateError", "ServingCertificate"]
 
 
-class _Context(ssl.SSLContext):
-    """Hands new connections to `successor`, if it has one.
+class ServingCertificate:
+    """`context` is replaced at each load, so ask for it at each new connection.
 
     OpenSSL keeps one certificate for each kind of key and cannot drop any, so an RSA certificate loaded
-    over an EC one would never be presented. An SNI callback cannot switch contexts under aiofastnet.
+    over an EC one would never be presented.
     """
 
-    successor: ssl.SSLContext | None = None
-
-    @property
-    def _aiofastnet_force_fallback_ssl(self) -> bool:
-        """Makes aiofastnet call wrap_bio, as asyncio and uvloop always do."""
-        return self.successor is not None
-
-    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
-        return ssl.SSLContext.wrap_bio(self.successor or self, *args, **kwargs)
-
-
-class ServingCertificate:
     def __init__(self) -> None:
-        self._context = _new_context()
-        self._key_kind: type | None = None
-        self.context: ssl.SSLContext = self._context
+        self.context = _new_context()
         self.certificate: x509.Certificate | None = None
 
     @property
@@ -63,18 +48,13 @@ class ServingCertificate:
         chain.remove(leaf)
         try:
             with _as_file(pem.certificates_pem(leaf, *chain) + pem.key_pem(key)) as path:
-                fresh = _new_context()
-                fresh.load_cert_chain(path)  # A failure would leave the listening context half changed.
-                if self._key_kind in (None, type(key)):
-                    self._context.load_cert_chain(path)
-                    self._key_kind, self._context.successor = type(key), None
-                else:
-                    self._context.successor = fresh
+                context = _new_context()
+                context.load_cert_chain(path)
         except ssl.SSLError as error:
             raise CertificateError(f"OpenSSL refuses the certificate: {error.reason or error}") from None
         except OSError as error:
             raise CertificateError(f"cannot hand the certificate to OpenSSL: {error}") from None
-        self.certificate = leaf
+        self.context, self.certificate = context, leaf
 
 
 def _out_of_date(certificate: x509.Certificate, now: datetime) -> str | None:
@@ -85,8 +65,8 @@ def _out_of_date(certificate: x509.Certificate, now: datetime) -> str | None:
     return None
 
 
-def _new_context() -> _Context:
-    context = _Context(ssl.PROTOCOL_TLS_SERVER)
+def _new_context() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_alpn_protocols(["http/1.1"])
     return context
