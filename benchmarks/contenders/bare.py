@@ -1,7 +1,7 @@
 """The floor for an aiohttp webhook: parse the review, return a fixed patch. `bare.py PORT CERT_DIR PATCH`.
 
-It has Usher's own stack (aiohttp's low-level server, uvloop, aiofastnet, orjson), which makes it
-the hardest such floor.
+It has Usher's own stack (aiohttp's low-level server, uvloop, aiofastnet, orjson) and its hand-written
+response, which makes it the hardest such floor.
 """
 
 import asyncio
@@ -14,6 +14,8 @@ import orjson
 import uvloop
 from aiohttp import web
 
+from webhook.server.response import QuickResponse
+
 PORT, CERT_DIR, PATCH = sys.argv[1:]
 
 
@@ -21,7 +23,7 @@ async def handle(request):
     uid = orjson.loads(await request.read())["request"]["uid"]
     response = {"uid": uid, "allowed": True, "patchType": "JSONPatch", "patch": PATCH}
     answer = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-    return web.Response(body=orjson.dumps(answer), content_type="application/json")
+    return QuickResponse(orjson.dumps(answer))
 
 
 async def main():

@@ -24,7 +24,7 @@ _dropped = 0
 
 
 def write(level: str, message: str, facts: Json) -> None:
-    """For the line of each review, where a LogRecord would cost a tenth of the whole."""
+    """Logs without a LogRecord, for each review. The benchmark's part `shortcuts` shows what that saves."""
     global _dropped
     line = _line({"time": datetime.now(UTC), "level": level, "message": message, **facts})
     if len(_waiting) + len(line) > _MOST_WAITING:

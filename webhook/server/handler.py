@@ -16,6 +16,7 @@ from webhook.server.admission import Admission
 from webhook.server.intake import Intake, discard_body, is_operators
 from webhook.server.record import PATHS, Recorder
 from webhook.server.refusals import POLICY_KINDS, RefusalError, failure, unjudged
+from webhook.server.response import QuickResponse
 from webhook.server.review import (
     MAX_VALUES,
     Envelope,
@@ -31,7 +32,6 @@ from webhook.server.turns import Turns
 log = logging.getLogger(__name__)
 
 _ROUTES = {f"/{path}": path for path in PATHS}
-_QUICK_RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 # An ordinary review is judged at once. Any other waits unparsed, as parsing can take 50 times its size.
 _ORDINARY_BYTES = 64 * 1024
 _ORDINARY_SECONDS = 0.01
@@ -39,25 +39,6 @@ _MOST_BEING_JUDGED = 256 * 1024  # bytes of ordinary reviews, which may be waiti
 _MOST_SLOW_NAMESPACES = 1000
 _LONGEST_NAMESPACE = 63
 _LONGEST_REST = 0.25
-
-
-class _QuickResponse(web.StreamResponse):
-    """A 200 on a connection that stays open. aiohttp's general way with headers costs a tenth of a review."""
-
-    keep_alive = True
-
-    def __init__(self, body: bytes) -> None:
-        super().__init__()
-        self._answer = body
-
-    async def prepare(self, request: web.BaseRequest) -> None:
-        answer, self._answer = self._answer, b""  # aiohttp keeps a response until the next request.
-        await request.writer.write(_QUICK_RESPONSE % (len(answer), answer))
-        if request.protocol.writing_paused:
-            await request.writer.drain()
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        """All is written."""
 
 
 class Handler:
@@ -94,7 +75,7 @@ class Handler:
                 connection.answered(request)
                 is_closing = self.is_draining or connection.account.should_close
                 if request.keep_alive and request.version == HttpVersion11 and not is_closing:
-                    return _QuickResponse(answer)
+                    return QuickResponse(answer)
                 response = web.Response(body=answer, content_type="application/json")
                 if is_closing:
                     response.force_close()

@@ -1,0 +1,24 @@
+"""The answer to an ordinary review, written without aiohttp's general handling of headers."""
+
+from aiohttp import web
+
+_TEMPLATE = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
+
+
+class QuickResponse(web.StreamResponse):
+    """A 200 on a connection that stays open. The benchmark's part `shortcuts` shows what it saves."""
+
+    keep_alive = True
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__()
+        self._answer = body
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        answer, self._answer = self._answer, b""  # aiohttp keeps a response until the next request.
+        await request.writer.write(_TEMPLATE % (len(answer), answer))
+        if request.protocol.writing_paused:
+            await request.writer.drain()
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        """All is written."""
