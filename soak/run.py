@@ -22,6 +22,7 @@ from soak.tenant import Tenant
 from soak.work import CREATORS, Work
 
 _LONGEST_UNREST = 600  # seconds in which leaders fall. The last one must live long enough to be measured.
+_PAUSES = (1, 5)  # the least and the most seconds between two faults of a lane
 _CALM = 10  # seconds after the last fault
 
 
@@ -30,7 +31,7 @@ class Lane(NamedTuple):
 
     faults: list  # of a name and a function
     seconds: float
-    pauses: tuple[float, float] = (1, 5)
+    pauses: tuple[float, float] = _PAUSES
 
 
 class Soak:
@@ -96,7 +97,8 @@ class Soak:
         rounds = (chance.sample(faults, len(faults)) for _ in itertools.count())
         missing = {fault for fault, _ in faults}
         for fault, inflict in itertools.chain.from_iterable(rounds):
-            has_failed = self._ending.wait(chance.uniform(*lane.pauses))
+            # The first round is quick, so that what a first flood takes falls into the time for warming up.
+            has_failed = self._ending.wait(chance.uniform(*(_PAUSES if missing else lane.pauses)))
             if has_failed or (not missing and time.monotonic() > self._began + lane.seconds):
                 return
             missing.discard(fault)
