@@ -32,6 +32,7 @@ OnError = Callable[[ClusterError], None]
 _TIMEOUT = 30.0
 _CONNECT_TIMEOUT = 5.0
 _PAGE_SIZE = 250  # a page of pods parses in milliseconds
+_SMALL_PAGE = 60  # below this, a list with a selector makes many reads of etcd
 _SMALLEST_PAGE = 4
 _ATTEMPTS = 10  # of a request that is told to come back later
 _ROUTINE = (404, 409, 410)
@@ -138,7 +139,8 @@ class Client:
         """
         query: dict[str, str | int] = {"limit": self._reduced_limits.get(path, _PAGE_SIZE), **(params or {})}
         while True:
-            cutter, unread = ListCutter(), int(query["limit"])
+            limit = unread = int(query["limit"])
+            cutter = ListCutter()
             try:
                 async with self._exchange("GET", path, query, None, _silent_for(_TIMEOUT)) as response:
                     async for chunk in response.content.iter_chunked(CHUNK):
@@ -152,8 +154,8 @@ class Client:
                         await asyncio.sleep(0)  # Reviews share the event loop.
                     page = await self._parse(cutter.rest(), path)
             except UnreachableError:
-                if unread < int(query["limit"]):  # The API server gives an answer 60 s, however large.
-                    self._reduced_limits[path] = max(int(query["limit"]) // 4, _SMALLEST_PAGE)
+                if unread < limit:  # The API server gives an answer 60 s, however large.
+                    self._reduced_limits[path] = max(limit // 4, _SMALLEST_PAGE)
                 raise
             page["items"] = page.get("items") or []
             token = page.setdefault("metadata", {}).get("continue")
@@ -163,6 +165,8 @@ class Client:
                 return
             page.clear()
             query["continue"] = token
+            if unread < limit and limit // 2 >= _SMALL_PAGE:  # Cutting costs more than another request.
+                query["limit"] = limit // 2
 
     async def watch(
         self, path: str, resource_version: str, params: Params | None = None

@@ -9,7 +9,7 @@ from itertools import accumulate, islice
 
 CHUNK = 64 * 1024
 
-_MOST_WEIGHT = 12 * 1024 * 1024  # 250 ordinary pods weigh less, and are never scanned
+_MOST_WEIGHT = 12 * 1024 * 1024  # about 200 pods of 5 kB; a lighter answer is never scanned
 _ITEMS = re.compile(rb'"items"\s*:\s*\[')
 _BRACKET = re.compile(rb"[\[\]{}]")
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
