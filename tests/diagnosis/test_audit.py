@@ -1,4 +1,4 @@
-"""Pods really slip past, and each command that audit prints is run."""
+"""What audit finds, among pods that really slipped past and workloads that have none."""
 
 import contextlib
 import os
@@ -7,23 +7,28 @@ import subprocess
 
 import pytest
 
-from tests.diagnosis.lab import TO_ZUN, ZUN, Lab
-from tests.support.binaries import control_plane_program
-from tests.support.objects import ZUN_LABEL, container, node, pod, workload, zun_node
+from tests.diagnosis.auditing import (
+    IN_POOL,
+    LIMITED,
+    OFF_OLD,
+    POLICY,
+    add_claim,
+    audited_lab,
+    bound_pods,
+    findings,
+    mend,
+    running_pods,
+)
+from tests.diagnosis.lab import ZUN, manifest, team_policy
+from tests.support.binaries import OLDEST
+from tests.support.objects import ZUN_LABEL, container, pod, workload
 from tests.support.usher import USHER, clean_environment
 from tests.support.waiting import eventually
-
-OFF_OLD = {"name": "off-old", "match": {}, "except": {"ownerKinds": ["Job"]}, "excludeHosts": ["old"]}
-POLICY = ZUN | {"rules": [TO_ZUN, OFF_OLD]}
 
 
 @pytest.fixture(scope="module")
 def lab(each_cluster):
-    for each in (node("new"), node("old"), zun_node()):
-        each_cluster.api.create(each)
-    each_cluster.start_scheduler()
-    each_cluster.start_controller_manager()
-    with Lab(each_cluster, POLICY).installed() as installed:
+    with audited_lab(each_cluster) as installed:
         yield installed
 
 
@@ -32,33 +37,12 @@ def space(lab):
     return lab.api.new_namespace()
 
 
-def findings(lab, space, **options):
-    return lab.report("audit", "-n", space, **options)["findings"]
+def summary(found):
+    return [(finding["id"], finding["kind"], finding["name"]) for finding in found]
 
 
-def bound_pods(lab, space, number):
-    def probe():
-        pods = [each for each in lab.api.list("pods", space) if each["spec"].get("nodeName")]
-        return len(pods) == number and pods
-
-    return eventually(probe)
-
-
-def mend(lab, space, finding):
-    """Also ends deleted pods, as their kubelet would."""
-    folder = control_plane_program("kubectl", lab.cluster.version).parent
-    environment = clean_environment(PATH=f"{folder}:{os.environ['PATH']}", HOME=str(lab.cluster.folder))
-    command = ["bash", "-o", "pipefail", "-c", finding["command"]]
-    with subprocess.Popen(command, env=environment) as process:
-
-        def has_ended():
-            for each in lab.api.list("pods", space):
-                if each["metadata"].get("deletionTimestamp"):
-                    lab.api.delete("pods", each["metadata"]["name"], space)
-            return process.poll() is not None
-
-        eventually(has_ended)
-    assert process.returncode == 0
+def rule(name, **fields):
+    return {"name": name, "match": {}, **fields}
 
 
 def test_what_the_webhook_placed_is_no_finding(lab, space):
@@ -67,7 +51,10 @@ def test_what_the_webhook_placed_is_no_finding(lab, space):
     lab.api.create(pod("pinned", nodeName="new"), space)
     bound_pods(lab, space, 4)
     result = lab.run("audit", "-n", space)
-    assert (result.exit_code, result.stdout) == (0, "No findings among 4 pods and 0 DaemonSets.\n")
+    assert (result.exit_code, result.stdout) == (
+        0,
+        "No findings among 4 pods, 0 DaemonSets and 1 other workload.\n",
+    )
 
 
 def test_a_deployment_that_slipped_past_is_one_finding(lab, space):
@@ -132,7 +119,7 @@ def test_a_team_member_audits_one_namespace_and_hears_what_was_left_out(lab, spa
     with lab.granted({"resources": ["pods", "namespaces"], "verbs": ["get", "list"]}, namespace=space):
         run = {"user": "developer", "policy": POLICY}
         eventually(lambda: lab.run("audit", "-n", space, **run).exit_code == 1)
-        assert "going on without the nodes" in lab.run("audit", "-n", space, **run).stderr
+        assert "nodes are not judged" in lab.run("audit", "-n", space, **run).stderr
         result = lab.run("audit", **run)
     assert result.exit_code == 2
     assert "name one with -n" in result.stderr
@@ -168,3 +155,178 @@ def test_explain_credits_the_guard_with_its_affinity(lab, space):
     lab.api.create(workload("Job", pod_spec=spec), space)
     name = bound_pods(lab, space, 1)[0]["metadata"]["name"]
     assert "(guard of zun)" in lab.run("explain", f"pod/{name}", "-n", space).stdout
+
+
+def test_a_rule_that_leaves_a_stateful_set_no_node(lab, space):
+    spec = {"nodeSelector": {"zone": "c"}}
+    with lab.unregistered():
+        lab.api.create(workload("StatefulSet", pod_spec=spec, serviceName="web"), space)
+        running_pods(lab, space, 1)
+    (finding,) = findings(lab, space, policy={"rules": [rule("pool", nodeSelector=IN_POOL)]})
+    assert (finding["id"], finding["pods"], finding["command"]) == ("no-node", ["web-0"], None)
+    assert finding["message"] == (
+        "would require pool In [a], and fit no node (2 nodes: needs zone In [c]; 1 node: needs pool In [a])"
+    )
+
+
+def test_the_next_pod_of_a_workload_at_zero_is_judged_with_its_volumes(lab, space):
+    add_claim(lab, space, "data-stateful-0", "old")
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claims = [{"metadata": {"name": "data"}, "spec": claim}]
+    for name in ("stateful", "fresh"):
+        made = workload("StatefulSet", name, replicas=0, serviceName="web", volumeClaimTemplates=claims)
+        lab.api.create(made, space)
+    (finding,) = findings(lab, space)
+    assert (finding["id"], finding["name"]) == ("no-node", "stateful")
+    assert "cannot mount the claim data-stateful-0" in finding["message"]
+
+
+def test_what_counts_as_a_node_for_the_next_pod(lab, space):
+    lab.api.create(workload("Deployment", replicas=0), space)
+
+    def ids(*rules, **top):
+        return [finding["id"] for finding in findings(lab, space, policy={"rules": list(rules), **top})]
+
+    real = ["new", "old"]
+    assert ids(rule("exclude", excludeNodes=real)) == ["no-node"]  # though no node has the label yet
+    assert ids(rule("exclude", excludeNodes=["old"])) == []
+    assert ids(rule("burst", excludeHosts=real, route={"to": "zun", "when": "Overflow"}), **ZUN) == []
+    init = {"disk": {"daemonSet": {"namespace": "default", "name": "disk"}}}
+    assert ids(rule("gate", requireNodeInit=["disk"]), nodeInit=init) == []  # Its label is still to come.
+
+
+def test_a_workload_that_the_policy_leaves_alone_may_wait_for_a_node(lab, space):
+    lab.api.create(workload("Job", pod_spec={"nodeSelector": {"pool": "scaled-to-zero"}}), space)
+    assert findings(lab, space) == []
+
+
+def test_a_rule_in_audit_mode_shows_what_it_would_move(lab, space):
+    lab.api.create(workload("Deployment", replicas=9), space)
+    bound_pods(lab, space, 9)
+    trial = rule("trial", mode="Audit", tolerations=[{"key": "spot", "operator": "Exists"}])
+    policy = POLICY | {"rules": [OFF_OLD, trial]}
+    (finding,) = findings(lab, space, policy=policy)
+    assert (finding["id"], len(finding["pods"]), finding["message"]) == ("outdated", 9, "would tolerate spot")
+    assert (finding["enforced"], finding["command"]) == (False, None)
+    assert (
+        "(once enforced)\n  9 pods would tolerate spot" in lab.run("audit", "-n", space, policy=policy).stdout
+    )
+
+
+def test_a_team_rule_in_audit_mode_shows_what_it_would_deny_beside_what_is_enforced(lab, space):
+    with lab.unregistered():
+        lab.api.create(workload("Deployment", labels=IN_POOL), space)
+        lab.api.create(pod("other"), space)
+        running_pods(lab, space, 2)
+    trial = rule(
+        "trial", mode="Audit", match={"podSelector": {"matchLabels": IN_POOL}}, nodeSelector={"pool": "b"}
+    )
+    lab.api.create(team_policy("team", trial), space)
+    found = findings(lab, space)
+    assert [
+        (finding["id"], finding["name"], finding["enforced"], bool(finding["command"])) for finding in found
+    ] == [
+        ("unplaced", "web", True, True),
+        ("denied", "web", False, False),
+        ("unplaced", "other", True, True),
+    ]
+    assert "team/trial" in found[1]["message"]
+
+
+def test_workloads_without_pods_are_denied_by_their_templates(lab, space):
+    def limited(kind, name, **spec):
+        return workload(kind, name, ZUN_LABEL, LIMITED, **spec)
+
+    cron_job = limited("CronJob", "nightly")
+    if lab.cluster.version == OLDEST:
+        cron_job["apiVersion"] = "batch/v1beta1"
+    replication = limited("ReplicaSet", "old")["spec"] | {"selector": {"app": "old"}}
+    for made in (
+        cron_job,
+        limited("Deployment", "stuck"),
+        limited("Deployment", "zero", replicas=0),
+        limited("Job", "once"),
+        limited("ReplicaSet", "bare"),
+        manifest("ReplicationController", "old", spec=replication),
+        limited("StatefulSet", "db", serviceName="db"),
+    ):
+        lab.api.create(made, space)
+    eventually(lambda: "FailedCreate" in str(lab.api.get("deployments", "stuck", space)["status"]))
+    found = findings(lab, space)
+    assert summary(found) == [
+        ("denied", "CronJob", "nightly"),
+        ("denied", "Deployment", "stuck"),
+        ("denied", "Deployment", "zero"),
+        ("denied", "Job", "once"),
+        ("denied", "ReplicaSet", "bare"),
+        ("denied", "ReplicationController", "old"),
+        ("denied", "StatefulSet", "db"),
+    ]
+    assert all("[limits]" in finding["message"] and not finding["command"] for finding in found)
+    assert "its next pod would be denied" in lab.run("audit", "-n", space).stdout
+
+
+def test_a_job_that_has_finished_is_not_judged(lab, space):
+    with lab.unregistered():
+        lab.api.create(workload("Job", labels=ZUN_LABEL), space)
+        name = bound_pods(lab, space, 1)[0]["metadata"]["name"]
+    assert summary(findings(lab, space)) == [("denied", "Job", "web")]
+    lab.api.patch("pods", f"{name}/status", {"status": {"phase": "Succeeded"}}, space)
+    eventually(lambda: findings(lab, space) == [])
+
+
+def test_a_template_is_judged_with_the_limits_that_a_limit_range_adds(lab, space):
+    lab.api.create(workload("Deployment", labels=ZUN_LABEL, replicas=0), space)
+    assert findings(lab, space) == []
+    limits = [{"type": "Container", "default": {"cpu": "1"}}]
+    lab.api.create(manifest("LimitRange", "defaults", spec={"limits": limits}), space)
+    assert summary(findings(lab, space)) == [("denied", "Deployment", "web")]
+
+
+def test_a_template_is_judged_with_the_service_links_of_its_namespace(lab, space):
+    lab.api.create(workload("Deployment", labels=ZUN_LABEL, replicas=0), space)
+    lab.api.create(
+        workload("Deployment", "unlinked", ZUN_LABEL, {"enableServiceLinks": False}, replicas=0), space
+    )
+    ports = [{"name": f"port-{number}", "port": number} for number in range(1, 400)]
+    lab.api.create(manifest("Service", "many-ports", spec={"ports": ports}), space)
+    assert summary(findings(lab, space)) == [("denied", "Deployment", "web")]
+
+
+def test_a_pod_that_breaks_the_provider_is_found_whatever_its_origin(lab, space):
+    on_zun = LIMITED | {"nodeName": "virtual-kubelet"}
+    lab.api.create(pod("bound", schedulerName="none", **LIMITED), space)
+    binding = manifest("Binding", "bound", target={"kind": "Node", "name": "virtual-kubelet"})
+    lab.api.request("POST", f"api/v1/namespaces/{space}/pods/bound/binding", json=binding)
+    with lab.unregistered():
+        lab.api.create(pod("mirror", annotations={"kubernetes.io/config.mirror": "1"}, **on_zun), space)
+        lab.api.create(pod("harmless", nodeName="virtual-kubelet"), "kube-system")
+        lab.api.create(pod("system", **on_zun), "kube-system")
+        spec = LIMITED | {
+            "nodeSelector": {"type": "virtual-kubelet"},
+            "tolerations": [{"operator": "Exists"}],
+        }
+        lab.api.create(workload("DaemonSet", "agent", pod_spec=spec), space)
+        bound_pods(lab, space, 3)
+    found = [
+        finding
+        for finding in lab.report("audit")["findings"]
+        if finding["id"] == "breaks-provider" and finding["namespace"] in (space, "kube-system")
+    ]
+    assert [finding["name"] for finding in found] == ["system", "agent", "bound", "mirror"]
+    assert all("[limits]" in finding["message"] for finding in found)
+    assert not any(finding["command"] for finding in found if finding["namespace"] == space)
+
+
+def test_a_missing_permission_is_never_an_all_clear(lab, space):
+    lab.api.create(workload("Deployment", labels=ZUN_LABEL, pod_spec=LIMITED), space)
+    with lab.granted({"resources": ["pods", "namespaces"], "verbs": ["get", "list"]}, namespace=space):
+        run = {"user": "developer", "policy": POLICY}
+        eventually(lambda: lab.run("audit", "-n", space, **run).exit_code == 0)
+        text, report = lab.run("audit", "-n", space, **run).stdout, lab.report("audit", "-n", space, **run)
+    assert text.startswith("Incomplete: nothing found")
+    unread = {entry["what"]: entry["message"] for entry in report["notJudged"]}
+    assert {"the installation", "nodes", "Services", "LimitRanges", "Deployments", "CronJobs"} < unread.keys()
+    assert all(what in text for what in unread)
+    assert "missing permission" in unread["Deployments"]
+    assert lab.report("audit", "-n", space)["notJudged"] == []

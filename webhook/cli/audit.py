@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import click
 
@@ -10,15 +10,11 @@ from webhook.cli.cluster import cluster_options, installed_policy_option, with_c
 from webhook.cli.inputs import output_option, read_policy, valid_namespace
 from webhook.cli.terminal import FINDING, say, show, show_json, styled
 from webhook.cluster.client import Client
-from webhook.reports.audit import Audit, Finding, audit_cluster
+from webhook.reports.audit.findings import Audit, AuditFinding
+from webhook.reports.audit.reading import OnProgress, audit_cluster
 from webhook.reports.commands import Commands
 from webhook.scheduling.names import Json
 from webhook.scheduling.text import counted
-
-_WITHOUT_A_COMMAND = {
-    "denied": "Change the workload or the rule first: a pod that is replaced now will not come back.",
-    "outdated": "Delete the pod and create it again from its manifest.",
-}
 
 
 @click.command()
@@ -31,10 +27,10 @@ _WITHOUT_A_COMMAND = {
 def audit(
     policy_file: str | None, namespace: str | None, output: str, kubeconfig: str | None, context: str | None
 ) -> None:
-    """List what runs otherwise than the policy would place it.
+    """List the workloads that the policy would move, deny or leave without a node.
 
-    Finds pods that slipped past or that an earlier policy placed, and DaemonSets on a virtual node.
-    It prints the command that mends each workload, and changes nothing.
+    Judges running pods and workloads' templates, also by rules in Audit mode, and checks every pod on a
+    virtual node. It prints the command that mends a workload where one is safe, and changes nothing.
 
     \b
       usher audit
@@ -48,26 +44,20 @@ def audit(
             return await audit_cluster(client, given, namespace, commands, on_progress)
 
     report = with_cluster(kubeconfig, context, run)
-    for note in report.notes:
+    for note in (*report.notes, *report.not_judged.values()):
         say(f"Note: {note}", "yellow")
     if output == "json":
-        policy = {"hash": report.policy.hash, "mode": report.policy.mode}
-        judged = {"pods": report.pods, "daemonSets": report.daemon_sets}
-        show_json({"policy": policy, "judged": judged, "findings": [*map(_as_json, report.findings)]})
+        show_json(_as_json(report))
     else:
         for finding in report.findings:
-            _show(finding, report.policy.mode == "Enforce")
-        total = counted(len(report.findings), "finding") if report.findings else "No findings"
-        among = f" among {counted(report.pods, 'pod')} and {counted(report.daemon_sets, 'DaemonSet')}."
-        show(styled(total, "red" if report.findings else "green", bold=True), among)
-        if given and report.findings:
-            show("Install the policy before you run a command above.")
+            _show(finding)
+        _show_summary(report)
     if report.findings:
         sys.exit(FINDING)
 
 
 @contextlib.contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
+def _progress_bar() -> Iterator[OnProgress | None]:
     if not sys.stderr.isatty():
         yield None
         return
@@ -80,31 +70,69 @@ def _progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
         yield lambda read, total: progress.update(task, completed=read, total=total)
 
 
-def _as_json(finding: Finding) -> Json:
-    namespace, kind, name, _ = finding.workload
+def _as_json(report: Audit) -> Json:
+    pods, daemon_sets, other_workloads = report.judged
+    return {
+        "policy": {"hash": report.policy.hash, "mode": report.policy.mode},
+        "judged": {"pods": pods, "daemonSets": daemon_sets, "otherWorkloads": other_workloads},
+        "notJudged": [{"what": what, "message": message} for what, message in report.not_judged.items()],
+        "notes": report.notes,
+        "findings": [*map(_finding_as_json, report.findings)],
+    }
+
+
+def _finding_as_json(finding: AuditFinding) -> Json:
     return {
         "id": finding.id,
-        "namespace": namespace,
-        "kind": kind,
-        "name": name,
+        "namespace": finding.workload.namespace,
+        "kind": finding.workload.kind,
+        "name": finding.workload.name,
         "message": finding.message,
         "rules": finding.rules,
         "pods": finding.pods,
         "misplacedPods": finding.misplaced,
+        "enforced": finding.is_enforced,
         "command": finding.command,
+        "advice": finding.advice,
     }
 
 
-def _show(finding: Finding, is_enforced: bool) -> None:
+def _show(finding: AuditFinding) -> None:
     namespace, kind, name, _ = finding.workload
-    show(styled(f"[{finding.id}] ", "red"), styled(f"{kind.lower()}/{name} in {namespace}", bold=True))
-    subject = f"{counted(len(finding.pods), 'pod')} " if finding.pods else ""
+    show(
+        styled(f"[{finding.id}] ", "red" if finding.is_enforced else "yellow"),
+        styled(f"{kind.lower()}/{name} in {namespace}", bold=True),
+        "" if finding.is_enforced else " (once enforced)",
+    )
+    subject = ""
+    if finding.pods:
+        subject = f"{counted(len(finding.pods), 'pod')} "
+    elif kind != "DaemonSet":
+        subject = "its next pod "
+    elif finding.id == "denied":
+        subject = "an update of it "
     rules = f" (by {', '.join(finding.rules)})" if finding.rules else ""
     show(styled(f"  {subject}{finding.message}{rules}"))
     if finding.misplaced:
         show(styled(f"  {counted(len(finding.misplaced), 'pod')} on a node that this rules out", "yellow"))
     if finding.command:
         show(styled(f"  $ {finding.command}", "cyan"))
-    elif is_enforced and (advice := _WITHOUT_A_COMMAND.get(finding.id)):
-        show(f"  {advice}")
+    if finding.advice:
+        show(styled(f"  {finding.advice}"))
     show()
+
+
+def _show_summary(report: Audit) -> None:
+    pods, daemon_sets, others = report.judged
+    among = (
+        f"{counted(pods, 'pod')}, {counted(daemon_sets, 'DaemonSet')} and {counted(others, 'other workload')}"
+    )
+    if report.findings:
+        total = styled(counted(len(report.findings), "finding"), "red", bold=True)
+    elif report.not_judged:
+        total = styled("Incomplete: nothing found", "yellow", bold=True)
+    else:
+        total = styled("No findings", "green", bold=True)
+    show(total, f" among {among}.")
+    if report.not_judged:
+        show(styled(f"Not judged, for lack of permission: {', '.join(report.not_judged)}.", "yellow"))

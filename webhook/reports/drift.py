@@ -14,6 +14,7 @@ from webhook.policy.compiled import Policy
 from webhook.reports.preview import patched
 from webhook.scheduling import pods
 from webhook.scheduling.names import PREFERRED, RULES_ANNOTATION, Json
+from webhook.scheduling.nodes import NO_NODES, Nodes
 from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.terms import Term
@@ -26,19 +27,18 @@ SUBMITTED_FIELDS = ("nodeName", "affinity", "tolerations")
 class Drift(NamedTuple):
     denial: str | None
     changes: Sequence[str] = ()  # in words that can follow "would"
-    rules: Sequence[str] = ()
-    terms: Sequence[Term] | None = None  # that it would require
 
 
 def rules_of(pod: Json) -> list[str]:
-    """Those that placed it."""
+    """Returns the names of the rules that placed the pod."""
     written = (pod["metadata"].get("annotations") or EMPTY).get(RULES_ANNOTATION)
     return written.split(",") if written else []
 
 
-def is_as_admitted(policy: Policy, pod: Json, namespace: Namespace) -> bool:
-    """The quick answer, which holds for nearly every pod."""
-    decision = place_pod(policy, _with_spec(pod, nodeName=submitted_field(pod, "nodeName")), namespace)
+def is_as_admitted(policy: Policy, pod: Json, namespace: Namespace, nodes: Nodes = NO_NODES) -> bool:
+    """Whether admission would leave the pod as it is. It needs no template, and holds for most pods."""
+    unbound = _with_spec(pod, nodeName=submitted_field(pod, "nodeName"))
+    decision = place_pod(policy, unbound, namespace, nodes=nodes)
     return not decision.denial and not _spec_patch(decision) and {*rules_of(pod)} <= {*decision.applied}
 
 
@@ -47,38 +47,59 @@ def needs_template(pod: Json) -> bool:
     return bool(rules_of(pod)) or not _has_managers(pod)
 
 
-def drift_of(policy: Policy, pod: Json, namespace: Namespace, template: Json | None) -> Drift | None:
-    """`template` is the pod spec in its controller, if that is known."""
-    submitted = as_submitted(policy, pod, namespace, template)
-    decision = place_pod(policy, submitted, namespace)
+def drift_of(
+    policy: Policy, pod: Json, namespace: Namespace, template: Json | None, nodes: Nodes = NO_NODES
+) -> Drift | None:
+    """Returns how admission would treat the pod differently today, or None if it would not."""
+    submitted = as_submitted(policy, pod, namespace, template, nodes)
+    decision = place_pod(policy, submitted, namespace, nodes=nodes)
     if decision.denial:
         return Drift(decision.denial)
-    has, would = _draft(pod["spec"]), _draft(patched(submitted, _spec_patch(decision))["spec"])
+    told = differences(pod, placed_spec(submitted, decision), decision)
+    return Drift(None, told) if told else None
+
+
+def placed_spec(pod: Json, decision: Decision) -> Json:
+    """Returns the pod's spec after the decision's patch. Only the patched fields are copied, for speed."""
+    patch = _spec_patch(decision)
+    fields = {operation["path"].split("/")[2] for operation in patch}
+    spec: Json = pod["spec"]
+    touched = {field: spec[field] for field in fields if field in spec}
+    result: Json = spec | patched({"spec": touched}, patch)["spec"]
+    return result
+
+
+def differences(pod: Json, placed: Json, decision: Decision) -> list[str]:
+    """Returns how the spec `placed` differs from the stored pod, in words that can follow "would"."""
+    has, would = _draft(pod["spec"]), _draft(placed)
     told = _gains(has, would)
     # Other webhooks add things too, so a loss counts only beside a sign that the policy has changed.
     if told or {*rules_of(pod)} - {*decision.applied}:
         route = decision.route
         kept = [*would.tolerations, *(route.node.tolerations if route else ())]  # overflow adds them later
         told += _losses(has, would._replace(tolerations=kept))
-    return Drift(None, told, decision.applied, would.terms) if told else None
+    return told
 
 
 def gains(spec: Json, patched_spec: Json) -> list[str]:
     return _gains(_draft(spec), _draft(patched_spec))
 
 
-def as_submitted(policy: Policy, pod: Json, namespace: Namespace, template: Json | None) -> Json:
+def as_submitted(
+    policy: Policy, pod: Json, namespace: Namespace, template: Json | None, nodes: Nodes = NO_NODES
+) -> Json:
+    """Returns the pod as it came to admission. `template` is its controller's pod spec, if known."""
     if template is None:
         template = {field: submitted_field(pod, field) for field in SUBMITTED_FIELDS}
         if not _has_managers(pod) and not pods.node_affinity(pod["spec"]):
-            as_bound = place_pod(policy, pod, namespace)
+            as_bound = place_pod(policy, pod, namespace, nodes=nodes)
             if not as_bound.denial and not as_bound.patch:  # It looks just like a pod that named its node.
                 return pod
     submitted = _with_spec(pod, nodeName=template.get("nodeName"))
     if not rules_of(pod):
         return submitted
-    defaults = [each for each in pod["spec"].get("tolerations") or () if _is_from_kubernetes(each)]
-    own = [each for each in template.get("tolerations") or () if each not in defaults]
+    defaults = [entry for entry in pod["spec"].get("tolerations") or () if _is_from_kubernetes(entry)]
+    own = [entry for entry in template.get("tolerations") or () if entry not in defaults]
     submitted = _with_spec(submitted, tolerations=own + defaults)
     if (pods.controller_of(pod["metadata"]) or EMPTY).get("kind") == "DaemonSet":
         return submitted  # Its controller wrote the affinity.
@@ -86,7 +107,7 @@ def as_submitted(policy: Policy, pod: Json, namespace: Namespace, template: Json
 
 
 def submitted_field(pod: Json, field: str) -> object:
-    """The field if a client wrote it. Neither a binding nor a webhook's patch is in `managedFields`."""
+    """Returns the field if a client wrote it. `managedFields` holds no binding and no webhook's patch."""
     if not _has_managers(pod):
         return None if field == "nodeName" else pod["spec"].get(field)
     for entry in pod["metadata"]["managedFields"]:
@@ -99,7 +120,7 @@ def submitted_field(pod: Json, field: str) -> object:
 
 
 def _has_managers(pod: Json) -> bool:
-    """Kubernetes records them from 1.18."""
+    """Whether the pod has `managedFields`, which Kubernetes records from 1.18."""
     return bool(pod["metadata"].get("managedFields"))
 
 

@@ -1,6 +1,5 @@
 """Stored DaemonSets that lack a patch, or that put a pod on a virtual node. No I/O."""
 
-from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from webhook.nodes.daemons import DaemonSet
@@ -13,38 +12,48 @@ from webhook.reports.drift import gains
 from webhook.reports.preview import patched
 from webhook.scheduling.budget import TooComplexError
 from webhook.scheduling.names import Json
-from webhook.scheduling.nodes import Node
+from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.workloads import template_of, template_pointer
 
 
 class DaemonSetDrift(NamedTuple):
-    is_on_virtual_node: bool
+    id: str  # of the finding
     message: str
     patch: list[Json]  # empty where no patch would mend it
 
 
-def daemon_set_drift(policy: Policy, daemon_set: Json, nodes: Sequence[Node]) -> DaemonSetDrift | None:
-    namespace, name = daemon_set["metadata"]["namespace"], daemon_set["metadata"]["name"]
+def daemon_set_drift(policy: Policy, daemon_set: Json, nodes: Nodes) -> list[DaemonSetDrift]:
+    """Returns what is wrong with the DaemonSet's template."""
+    namespace = daemon_set["metadata"]["namespace"]
     template = template_of("DaemonSet", daemon_set)
-    patch = place_daemon_set(policy, daemon_set, namespace).patch
+    decision = place_daemon_set(policy, daemon_set, namespace, nodes=nodes)
+    found = [DaemonSetDrift("denied", f"would be denied: {decision.denial}", [])] if decision.denial else []
+    if reached := _virtual_node_reached(policy, daemon_set, nodes):
+        virtual, node = reached
+        patch = decision.patch or _keeping_off(virtual, Subject(template, namespace))
+        way_out = "" if patch or decision.denial else "; if that is meant, list it in allowDaemonSets"
+        message = f'it puts a pod on the virtual node "{node.name}"{way_out}'
+        found.append(DaemonSetDrift("on-virtual-node", message, patch))
+    elif decision.patch:
+        wanted = template_of("DaemonSet", patched(daemon_set, decision.patch))
+        message = f"its template would {', '.join(gains(template['spec'], wanted['spec']))}"
+        found.append(DaemonSetDrift("unpatched", message, decision.patch))
+    return found
+
+
+def _virtual_node_reached(policy: Policy, daemon_set: Json, nodes: Nodes) -> tuple[VirtualNode, Node] | None:
+    """Goes by the real nodes, as the engine also warns of a virtual node that this cluster does not have."""
+    metadata = daemon_set["metadata"]
+    pinned_to = template_of("DaemonSet", daemon_set)["spec"].get("nodeName")
     for virtual in policy.virtual_nodes.values():
-        if virtual.daemon_sets == "Ignore" or virtual.allow_daemon_sets.match(f"{namespace}/{name}"):
+        is_allowed = virtual.allow_daemon_sets.match(f"{metadata['namespace']}/{metadata['name']}")
+        if virtual.daemon_sets == "Ignore" or is_allowed:
             continue
-        # By the real nodes: the engine also warns of a virtual node that this cluster does not have.
-        for node in nodes_of(policy, virtual, nodes):
-            is_pinned_elsewhere = template["spec"].get("nodeName", node.name) != node.name
-            if not is_pinned_elsewhere and DaemonSet.parse(daemon_set).selects(node):
-                patch = patch or _keeping_off(virtual, Subject(template, namespace))
-                way_out = "" if patch else "; if that is meant, list it in allowDaemonSets"
-                return DaemonSetDrift(
-                    True, f'it puts a pod on the virtual node "{node.name}"{way_out}', patch
-                )
-    if not patch:
-        return None
-    wanted = template_of("DaemonSet", patched(daemon_set, patch))
-    return DaemonSetDrift(
-        False, f"its template would {', '.join(gains(template['spec'], wanted['spec']))}", patch
-    )
+        for node in nodes.values():
+            is_candidate = policy.is_node_of(virtual, node) and pinned_to in (None, node.name)
+            if is_candidate and DaemonSet.parse(daemon_set).selects(node):
+                return virtual, node
+    return None
 
 
 def _keeping_off(virtual: VirtualNode, pod: Subject) -> list[Json]:
@@ -55,18 +64,3 @@ def _keeping_off(virtual: VirtualNode, pod: Subject) -> list[Json]:
         return spec_patch(pod, guard.kept_off(virtual, pod, draft), template_pointer("DaemonSet"))
     except TooComplexError:
         return []
-
-
-def nodes_of(policy: Policy, virtual: VirtualNode, nodes: Iterable[Node]) -> list[Node]:
-    """Other providers' nodes have Zun's label too, so a node that the policy knows otherwise is not Zun's."""
-    others = [each for each in policy.virtual_nodes.values() if each.label != virtual.label]
-    return [
-        node
-        for node in nodes
-        if virtual.here.admits(node.name, node.labels)
-        and (
-            virtual.provider != "Zun"
-            or node.name in virtual.node_names
-            or not any(other.here.admits(node.name, node.labels) for other in others)
-        )
-    ]

@@ -1,13 +1,14 @@
 """Reads what the engine wants to know beside a pod: the nodes, and the Services of its namespace."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.policy.compiled import Policy
 from webhook.reports.installation import is_forbidden
+from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.services import link_bytes
 
@@ -22,12 +23,15 @@ class ServiceLinks(NamedTuple):
     not_judged: str | None = None  # a note for the user, if Services may not be listed
 
 
-async def read_nodes(client: Client) -> LiveNodes:
-    """Returns every node, or a note if the user may not list them."""
+async def read_nodes(client: Client, on_node: Callable[[Json], None] | None = None) -> LiveNodes:
+    """Returns every node, or a note if the user may not list them. `on_node` gets each whole object."""
     nodes: dict[str, Node] = {}
     try:
         async for page in client.pages("/api/v1/nodes"):
-            nodes |= {node.name: node for node in map(Node.parse, page["items"])}
+            for raw in page["items"]:
+                nodes[raw["metadata"]["name"]] = Node.parse(raw)
+                if on_node:
+                    on_node(raw)
     except ApiError as error:
         if not is_forbidden(error):
             raise

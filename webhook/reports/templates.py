@@ -17,14 +17,14 @@ _CONTROLLER_ROOTS = {
 
 
 class Templates:
-    """Asks once for each controller."""
+    """Gets the templates of pods' controllers, asking once for each controller."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._known: dict[str, Json | None] = {}
 
     async def of(self, pod: Json) -> Json | None:
-        """None where it is not needed, or not to be had."""
+        """Returns the template's placement fields, or None if they are not needed or cannot be read."""
         owner = pods.controller_of(pod["metadata"]) or pods.EMPTY
         kind = builtin_kind(owner) or ""
         if (

@@ -1,0 +1,1 @@
+"""`usher audit`. Only `reading` does I/O."""

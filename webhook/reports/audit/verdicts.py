@@ -1,0 +1,70 @@
+"""What one scenario makes of a template or a stored pod."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from webhook.placement.decision import Decision, Namespace
+from webhook.placement.engine import place_pod
+from webhook.placement.guard import provider_findings
+from webhook.policy.compiled import Policy
+from webhook.reports import drift
+from webhook.reports.audit.next_pod import NextPod
+from webhook.reports.audit.scenario import Scenario
+from webhook.reports.limit_ranges import with_default_resources
+from webhook.scheduling.names import Json
+from webhook.scheduling.nodes import Nodes
+from webhook.scheduling.pods import required_terms
+
+
+class Verdict(NamedTuple):
+    id: str | None  # of the finding; None if nothing is amiss
+    message: str
+    rules: tuple[str, ...]  # those that place or deny it
+    next_pod: NextPod | None  # None if it is denied
+    is_misplaced: bool = False  # a stored pod on a node that the policy rules out
+
+
+def judge_template(
+    scenario: Scenario, pod: Json, namespace: Namespace, limit_ranges: Sequence[Json]
+) -> Verdict:
+    """Returns the verdict on a pod that a controller will submit."""
+    return _admit(scenario, with_default_resources(pod, limit_ranges), namespace)[0]
+
+
+def judge_stored_pod(
+    scenario: Scenario, pod: Json, namespace: Namespace, template: Json | None, limit_ranges: Sequence[Json]
+) -> Verdict:
+    """Returns the verdict on the pod, were it submitted again."""
+    submitted = drift.as_submitted(scenario.policy, pod, namespace, template, scenario.nodes)
+    verdict, decision, placed = _admit(scenario, with_default_resources(submitted, limit_ranges), namespace)
+    if decision.denial or not (changes := drift.differences(pod, placed, decision)):
+        return verdict
+    node, terms = scenario.nodes.get(pod["spec"].get("nodeName")), required_terms(placed)
+    return verdict._replace(
+        id="outdated" if drift.rules_of(pod) else "unplaced",
+        message=f"would {', '.join(changes)}",
+        is_misplaced=bool(node and terms and not any(term.admits(node.name, node.labels) for term in terms)),
+    )
+
+
+def provider_problem(policy: Policy, nodes: Nodes, pod: Json, namespace: Namespace) -> str | None:
+    """Returns the message for a pod that is bound to a virtual node and fails one of its Deny checks."""
+    name = pod["spec"].get("nodeName")
+    for virtual in policy.guarded_nodes:
+        is_there = policy.is_node_of(virtual, nodes[name]) if name in nodes else name in virtual.node_names
+        if is_there and (failed := provider_findings(virtual, pod, namespace)):
+            return f'cannot run on the virtual node "{name}": {". ".join(map(str, failed))}'
+    return None
+
+
+def _admit(scenario: Scenario, pod: Json, namespace: Namespace) -> tuple[Verdict, Decision, Json]:
+    """Returns a verdict that names only a denial, the engine's decision, and the spec as it is placed."""
+    decision = place_pod(scenario.policy, pod, namespace, nodes=scenario.nodes)
+    rules = tuple(rule.name for rule, outcome in decision.outcomes if outcome in ("applied", "denied"))
+    if decision.denial:
+        return Verdict("denied", f"would be denied: {decision.denial}", rules, None), decision, pod["spec"]
+    placed, route = drift.placed_spec(pod, decision), decision.route
+    overflows_to = None
+    if route and route.is_overflow and not provider_findings(route.node, pod, namespace):
+        overflows_to = route.node
+    return Verdict(None, "", rules, NextPod.of(placed, overflows_to)), decision, placed

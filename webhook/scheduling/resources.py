@@ -1,0 +1,47 @@
+"""Quantities, and what a pod asks of its node."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Mapping
+from decimal import Decimal
+
+from webhook.scheduling.names import Json
+from webhook.scheduling.pods import EMPTY
+
+Resources = Mapping[str, int]  # in thousandths of a unit, as CPU is counted
+
+_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([KMGTPE]i|[numkMGTPE])?")
+_UNITS = {unit: Decimal(1000) ** power for power, unit in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
+_UNITS |= {f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)}
+
+
+@functools.lru_cache(maxsize=1024)
+def thousandths(quantity: str) -> int:
+    """Returns a quantity such as `250m` or `1Gi` in thousandths, or 0 if it is not a quantity."""
+    found = _QUANTITY.fullmatch(quantity)
+    return int(Decimal(found[1]) * _UNITS[found[2] or ""] * 1000) if found else 0
+
+
+def parse_resources(quantities: Json | None) -> Counter[str]:
+    return Counter({name: thousandths(str(quantity)) for name, quantity in (quantities or EMPTY).items()})
+
+
+def pod_requests(spec: Json) -> Resources:
+    """Returns what the scheduler sets aside for the pod, with its one of the node's `pods`."""
+    sidecars: Counter[str] = Counter()
+    largest_init: Counter[str] = Counter()
+    for container in spec.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            sidecars += _requests(container)
+        else:
+            largest_init |= sidecars + _requests(container)
+    running = sum(map(_requests, spec["containers"]), sidecars)
+    total = running | largest_init | _requests(spec)
+    return total + parse_resources(spec.get("overhead")) + Counter(pods=1000)
+
+
+def _requests(owner: Json) -> Counter[str]:
+    """A limit stands in for a missing request. The API server copies it in a pod, but not in a template."""
+    resources = owner.get("resources") or EMPTY
+    return parse_resources((resources.get("limits") or EMPTY) | (resources.get("requests") or EMPTY))
