@@ -6,6 +6,7 @@ import io
 import json
 import socket
 import threading
+import time
 
 import pytest
 
@@ -164,7 +165,11 @@ async def test_a_namespace_with_a_slow_review_takes_turns_but_not_for_its_waits(
 
     async def decide(self, path, sent):
         waiting.append(sent.namespace)
-        await (asyncio.sleep(0.05) if len(waiting) == 1 else let_go.wait())
+        began = time.thread_time()
+        while len(waiting) == 1 and time.thread_time() - began < 0.05:
+            pass
+        if len(waiting) > 1:
+            await let_go.wait()
         return await real_decide(self, path, sent)
 
     async def take(self, namespace):
@@ -201,6 +206,7 @@ async def test_a_caller_that_reads_no_answers_is_charged_and_then_dropped(webhoo
     writer.write(request * 1000)
     await until(lambda: any(connection.writing_paused for connection in webhook.server.connections))
     monkeypatch.setattr(budget, "_ROOMY", 3 * COST)
+    monkeypatch.setattr(budget, "_NEVER_DROPPED", 0)
     await until(lambda: webhook.budget.used > 2**20)
     assert "patch" in await send(webhook, ROUTED)
     assert webhook.count("connections_dropped") == 1

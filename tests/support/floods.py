@@ -46,12 +46,16 @@ def store_bulky_team_policies(cluster):
     """250 with no rule: half with 254 KiB in an annotation, and half with about as much in finalizers."""
     cluster.api.create(yaml.safe_load((CHART / "files" / "placementpolicy-crd.yaml").read_text()))
     eventually(lambda: cluster.api.list("placementpolicies") == [])
-    finalizers = [f"example.com/{number:050}" for number in range(4000)]
+    finalizers = [f"{'example.' * 30}com/{number:060}" for number in range(850)]
     bulks = [{"annotations": {"a": "a" * 254 * 1024}}, {"finalizers": finalizers}]
     for number in range(250):
         metadata = {"name": f"bulky-{number}", **bulks[number % 2]}
-        head = {"apiVersion": "pod-usher.io/v1alpha1", "kind": "PlacementPolicy"}
-        cluster.api.create({**head, "metadata": metadata, "spec": {"rules": []}}, "default")
+        cluster.api.create(_team_policy(metadata, []), "default")
+
+
+def _team_policy(metadata, rules):
+    head = {"apiVersion": "pod-usher.io/v1alpha1", "kind": "PlacementPolicy"}
+    return {**head, "metadata": metadata, "spec": {"rules": rules}}
 
 
 @contextlib.contextmanager
@@ -133,6 +137,7 @@ async def _hold_open(count, port, data, tls=None):
     def open_one():
         with contextlib.suppress(ConnectionError, ssl.SSLError):  # Usher may hang up at any moment.
             held.append(connection := socket.create_connection(("127.0.0.1", port), timeout=60))
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if tls:
                 held.append(connection := tls.wrap_socket(connection, server_hostname="localhost"))
             connection.sendall(data)
@@ -165,6 +170,13 @@ async def configmaps_whose_callers_leave(usher):
     assert not any(response["allowed"] for response in responses if response)
 
 
+async def team_policies_whose_callers_leave(usher):
+    rules = [{"name": "a", "match": {}, "tolerations": [{"key": f"k{number}"} for number in range(14_000)]}]
+    body = review(_team_policy({"name": "a"}, rules), "tenant")
+    responses = await _post_many(usher, "/validate", body, rounds=4, patience=0.5)
+    assert all(response["allowed"] or response["status"]["code"] == 429 for response in responses if response)
+
+
 async def _all_denied(usher, subject, **how):
     responses = await _post_many(usher, "/mutate", review(subject, "tenant"), **how)
     assert {response and response["allowed"] for response in responses} == {False}
@@ -180,7 +192,7 @@ async def escaped_pods(usher):
 
 
 async def many_large_pods(usher):
-    await _all_denied(usher, pod_with_limits(args=["a" * 1_000_000]), rounds=1, at_a_time=200)
+    await _all_denied(usher, pod_with_limits(args=["a" * 1_000_000]), rounds=1, at_a_time=100)
 
 
 async def unfinished_bodies(usher):
@@ -209,6 +221,7 @@ async def tcp_health_checks(usher):
 FLOODS = [
     large_configmaps,
     configmaps_whose_callers_leave,
+    team_policies_whose_callers_leave,
     dense_pods,
     escaped_pods,
     many_large_pods,

@@ -11,6 +11,8 @@ from webhook.runtime.metrics import Metrics
 
 LIMIT = 48 * 1024 * 1024  # Above this, large bodies are not read.
 _ROOMY = 40 * 1024 * 1024  # Above this, no connection is accepted, so that open ones can still be served.
+# A dropped connection gets no answer, so failurePolicy decides. Up to this much, only reviews are denied.
+_NEVER_DROPPED = 28 * 1024 * 1024
 _MOST_GARBAGE = 12 * 1024 * 1024
 _TICK = 0.05
 # A busy API server can pause, but not for two seconds. After a caller has, others get a quarter of one.
@@ -125,8 +127,9 @@ class Budget:
     def _victims(self) -> Iterator[Account]:
         oldest_first = sorted(self._accounts, key=attrgetter("since"))
         long_ago = self.clock - (_PATIENCE_IN_A_FLOOD if self.clock < self._flood_ends else _PATIENCE)
+        may_drop = sum(account.held for account in oldest_first if not account.claim) > _NEVER_DROPPED
         for account in oldest_first:
-            if account.awaits == "caller" and account.since <= long_ago:
+            if account.awaits == "caller" and account.since <= long_ago and (account.claim or may_drop):
                 self._flood_ends = self.clock + _PATIENCE
                 yield account
         answered = [account for account in oldest_first if account.has_been_answered]

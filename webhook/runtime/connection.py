@@ -52,11 +52,14 @@ class Connection(web.RequestHandler):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        if not data:  # aiohttp's own call, after each read of a body
+            super().data_received(data)
+            return
         account, budget, size = self.account, self._budget, len(data)
         self._received += size
         self._since_progress += size
         budget.charge(account, _COPIES * size)
-        if account.awaits == "nothing" and size:
+        if account.awaits == "nothing":
             account.awaits, account.since, self._since_progress = "caller", budget.clock, 0
         elif self._since_progress >= _PROGRESS:
             account.since, self._since_progress = budget.clock, 0

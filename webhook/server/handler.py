@@ -104,7 +104,7 @@ class Handler:
             if self._has_room_for(body):
                 review = _parse(body, request)
                 if review.kind not in POLICY_KINDS and review.namespace not in self._slow_namespaces:
-                    return await self._judge_at_once(path, review, len(body), began)
+                    return await self._judge(path, review, began, len(body))
                 del review
             intake = intake or Intake(request, connection, self._own_namespace)
             envelope = read_envelope(body)
@@ -123,13 +123,6 @@ class Handler:
             return "the operator's policy"
         return "large policies" if size > _ORDINARY_BYTES else "small policies"
 
-    async def _judge_at_once(self, path: str, review: Review, size: int, began: float) -> bytes:
-        self._being_judged += size
-        try:
-            return await self._judge(path, review, began)
-        finally:
-            self._being_judged -= size
-
     async def _judge_in_turn(
         self, turns: Turns, path: str, request: web.BaseRequest, body: bytearray, began: float
     ) -> bytes:
@@ -142,24 +135,27 @@ class Handler:
                 return await self._judge(path, review, began)
             # It may wait for the API server, and is too small to hold up the queue for that.
             asyncio.get_running_loop().call_soon(turn.pop_all().close)
-            return await self._judge_at_once(path, review, len(body), began)
+            return await self._judge(path, review, began, len(body))
 
     def _has_room_for(self, body: bytearray) -> bool:
         return len(body) <= _ORDINARY_BYTES and self._being_judged < _MOST_BEING_JUDGED
 
-    async def _judge(self, path: str, review: Review, began: float) -> bytes:
-        started = time.monotonic()
+    async def _judge(self, path: str, review: Review, began: float, size: int = 0) -> bytes:
+        """`size` is that of a review that holds no turn in a queue."""
+        cpu = time.thread_time()
+        self._being_judged += size
         try:
             decision = await self._admission.decide(path, review)
             answer = answer_to(review, decision)
         except Exception as error:
             raise failure(review, error) from None
-        now = time.monotonic()
-        if now - started > _ORDINARY_SECONDS and review.kind not in POLICY_KINDS:
+        finally:
+            self._being_judged -= size
+        if time.thread_time() - cpu > _ORDINARY_SECONDS and review.kind not in POLICY_KINDS:
             if len(self._slow_namespaces) >= _MOST_SLOW_NAMESPACES:
                 self._slow_namespaces.pop()
             self._slow_namespaces.add(review.namespace[:_LONGEST_NAMESPACE])
-        self._recorder.decided(path, review, decision, now - began)
+        self._recorder.decided(path, review, decision, time.monotonic() - began)
         return answer
 
     def _refuse(self, path: str, refusal: RefusalError, began: float) -> web.Response:

@@ -16,9 +16,11 @@ class QuickResponse(web.StreamResponse):
 
     async def prepare(self, request: web.BaseRequest) -> None:
         answer, self._answer = self._answer, b""  # aiohttp keeps a response until the next request.
-        await request.writer.write(_TEMPLATE % (len(answer), answer))
-        if request.protocol.writing_paused:
-            await request.writer.drain()
+        connection = request.protocol
+        if connection.transport is not None:
+            connection.transport.write(_TEMPLATE % (len(answer), answer))
+            if connection.writing_paused:
+                await request.writer.drain()
 
     async def write_eof(self, data: bytes = b"") -> None:
         """All is written."""
