@@ -87,6 +87,23 @@ tests:
         exp_samples: [{labels: '{alertname="UsherOutOfSync", resource="configmaps"}', value: 1}]
       - {expr: *firing, eval_time: 15m}
 
+  - name: a short burst, and later a lasting flood
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'usher_reviews_total{result="busy"}', values: 0x5 50x25 50+100x30}
+      - {series: 'usher_reviews_total{result="abandoned"}', values: 0x5 5x25 5+10x30}
+      - {series: usher_connections_dropped_total, values: 0x5 50x25 50+100x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m}
+      - {expr: *firing, eval_time: 17m}
+      - expr: *firing
+        eval_time: 50m
+        exp_samples:
+          - {labels: '{alertname="UsherOverloaded", result="busy"}', value: 1}
+          - {labels: '{alertname="UsherOverloaded", result="abandoned"}', value: 1}
+          - {labels: '{alertname="UsherDroppingConnections"}', value: 1}
+
   - name: trouble with nodes
     interval: 1m
     input_series:

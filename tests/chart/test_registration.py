@@ -1,6 +1,5 @@
 """The chart's registration with a real Usher: what a tenant cannot get past, and the order of calls."""
 
-import base64
 import contextlib
 import json
 
@@ -8,7 +7,7 @@ import pytest
 
 from tests.support.api import RefusedError
 from tests.support.binaries import NEWEST, OLDEST
-from tests.support.helm import NAMESPACE, render
+from tests.support.helm import NAMESPACE
 from tests.support.later_webhook import later_webhook
 from tests.support.objects import (
     ZUN_LABEL,
@@ -20,7 +19,7 @@ from tests.support.objects import (
     required_terms,
     term,
 )
-from tests.support.registration import KINDS
+from tests.support.registration import registered
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
 
@@ -89,31 +88,8 @@ def refusal(api, obj, namespace="default"):
     return ""
 
 
-@contextlib.contextmanager
 def registered_with(cluster, usher, **webhook):
-    """Registers `usher` as the chart does with these `webhook` values, failing closed by default."""
-    api = cluster.api
-    objects = render({"webhook": {"failurePolicy": "Fail", **webhook}}, kubernetes=f"{cluster.version}.0")
-    bundle = base64.b64encode(usher.ca_file.read_bytes()).decode()
-    for configuration in (obj for obj in objects.values() if obj["kind"] in KINDS):
-        for entry in configuration["webhooks"]:
-            path = entry["clientConfig"]["service"]["path"]
-            entry["clientConfig"] = {"url": usher.url + path, "caBundle": bundle}
-        api.create(configuration)
-
-    def paths_called():
-        paths = ("mutate", "validate")
-        before = {path: usher.metric("usher_reviews_total", path=path) for path in paths}
-        refusal(api, pod(nodeName="real"))
-        return [path for path in paths if usher.metric("usher_reviews_total", path=path) > before[path]]
-
-    try:
-        eventually(lambda: len(paths_called()) == 2)
-        yield
-    finally:
-        for kind in KINDS:
-            api.delete(kind.lower() + "s")
-        eventually(lambda: not paths_called())
+    return registered(cluster, usher, {"webhook": webhook})
 
 
 @contextlib.contextmanager

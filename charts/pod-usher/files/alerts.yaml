@@ -50,6 +50,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Usher denies more than twice as often as in the hour before. The log names the rules.
+      - alert: UsherOverloaded
+        expr: sum by (result) (rate(usher_reviews_total{result=~"busy|abandoned"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Usher keeps failing to judge reviews in time ({{ $labels.result }}). Look for a flood, or add replicas.
+      - alert: UsherDroppingConnections
+        expr: sum(rate(usher_connections_dropped_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Usher keeps closing connections to stay within its memory. Check who can reach its ports.
       - alert: UsherApiErrors
         expr: sum by (reason) (rate(usher_api_errors_total[5m])) > 0
         for: 15m
