@@ -1,11 +1,10 @@
-"""Running the asynchronous parts beside a test, and coming between them and the API server."""
+"""Running the asynchronous parts beside a test."""
 
 import asyncio
 import contextlib
-import json
 import uuid
 
-from tests.support.waiting import eventually, free_port
+from tests.support.waiting import eventually
 
 
 async def until(probe):
@@ -41,50 +40,3 @@ def grant(cluster, namespace, *rules):
     cluster.api.create({**common, "kind": kind, "rules": list(rules)}, namespace)
     binding = {"roleRef": {"kind": kind, **metadata}, "subjects": [{"kind": "User", "name": "usher"}]}
     cluster.api.create({**common, "kind": f"{kind}Binding", **binding}, namespace)
-
-
-class Link:
-    """A loopback relay to the API server, which `kubeconfig` goes through."""
-
-    def __init__(self, cluster):
-        self._cluster, self._port = cluster, free_port()
-        self._writers = set()
-        self._up, self._flowing = True, asyncio.Event()
-        config = json.loads(cluster.kubeconfig.read_text())
-        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{self._port}"
-        self.kubeconfig = cluster.folder / f"link-{self._port}.kubeconfig"
-        self.kubeconfig.write_text(json.dumps(config))
-
-    async def __aenter__(self):
-        self._server = await asyncio.start_server(self._relay, "127.0.0.1", self._port)
-        self.mend()
-        return self
-
-    async def __aexit__(self, *_):
-        self._server.close()
-        self.cut()
-
-    def cut(self):
-        self._up = False
-        self._flowing.set()
-        for writer in self._writers:
-            writer.transport.abort()
-
-    def stall(self):
-        """Connections stay open and carry nothing, as behind a lost route."""
-        self._flowing.clear()
-
-    def mend(self):
-        self._up = True
-        self._flowing.set()
-
-    async def _relay(self, reader, writer):
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._cluster.port)
-        self._writers |= {writer, far_writer}
-        await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
-
-    async def _copy(self, reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(OSError):
-            while self._up and (data := await reader.read(2**16)):
-                await self._flowing.wait()
-                writer.write(data)

@@ -75,6 +75,7 @@ MISTAKES = {
     'impersonates ("as-groups")': kubeconfig({"token": "hunter2", "as-groups": ["admins"]}),
     "token: Input should be a valid string": kubeconfig({"token": ["hunter2"]}),
     "exec.apiVersion: Field required": kubeconfig({"exec": {"command": "login", "args": ["hunter2"]}}),
+    "certificate-authority-data: Base64": kubeconfig(**{"certificate-authority-data": "<...>"}),
     "client-key-data: Base64": kubeconfig({"client-key-data": "hunter2"}),
     "no-such-plugin": kubeconfig({"exec": {**plugin("")["exec"], "command": "no-such-plugin"}}),
 }

@@ -1,12 +1,22 @@
 """The keys that Usher reads of a kubeconfig's cluster and user. Like kubectl, it ignores unknown ones."""
 
+import base64
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Base64Bytes, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
 
-# Base64 may be folded over several lines.
-_Data = Annotated[Base64Bytes, BeforeValidator(lambda text: "".join(str(text).split()))]
+
+def _decoded(written: object) -> bytes:
+    """Decodes strictly, but for line breaks: a damaged CA must not count as none, and let the system's in."""
+    try:
+        return base64.b64decode("".join(str(written).split()), validate=True)
+    except ValueError:
+        raise PydanticCustomError("base64", "Base64 is expected") from None
+
+
+_Data = Annotated[bytes, BeforeValidator(_decoded)]
 
 
 class _Entry(BaseModel):
