@@ -1,0 +1,76 @@
+"""`usher audit` on a large cluster."""
+
+import json
+from collections import Counter
+
+from benchmarks import samples
+from benchmarks.clusters import create_all, in_parallel, namespace
+from benchmarks.figures import Figure
+from benchmarks.processes import run_command
+from tests.diagnosis.lab import Lab, manifest
+from tests.support.binaries import NEWEST
+from tests.support.control_plane import ControlPlane
+from tests.support.helm import NAMESPACE
+from tests.support.objects import node, zun_node
+
+_WORKLOADS, _REPLICAS, _NAMESPACES, _NODES = 1000, 10, 100, 250
+_POLICY = {
+    "virtualNodes": {"zun": {"provider": "Zun", "maxOverflowPods": 20}},
+    "rules": [
+        {
+            "name": "burst",
+            "match": {},
+            "route": {"to": "zun", "when": "Overflow"},
+            "excludeHosts": ["node-0"],
+        },
+        {"name": "trial", "mode": "Audit", "match": {}, "nodeSelector": {"pool": "a"}},
+    ],
+}
+
+
+def measure():
+    """No pod has been through the webhook, and a rule in Audit mode has each judged twice: the worst case."""
+    with ControlPlane(NEWEST) as cluster:
+        fill(cluster)
+        with Lab(cluster, _POLICY).installed():
+            status = {"status": {"replicas": 1, "readyReplicas": 1}}
+            cluster.api.patch("deployments", "pod-usher-webhook/status", status, NAMESPACE)
+            audit = run_command("audit", "--kubeconfig", cluster.kubeconfig, "-o", "json")
+    report, pods = json.loads(audit.output), Counter()
+    for finding in report["findings"]:
+        pods[finding["enforced"]] += len(finding["pods"])
+    assert pods == {True: _WORKLOADS * _REPLICAS, False: _WORKLOADS * _REPLICAS}
+    assert sum(bool(finding["command"]) for finding in report["findings"]) == _WORKLOADS
+    assert (report["judged"]["otherWorkloads"], report["notJudged"]) == (_WORKLOADS, [])
+    yield Figure("`usher audit` of 10,000 pods in 1,000 workloads: time", audit.seconds, "s", 15)
+    yield Figure("`usher audit` of 10,000 pods in 1,000 workloads: memory", audit.mebibytes, "MiB", 150)
+
+
+def fill(cluster):
+    nodes = (node(f"node-{number}", {"pool": "ab"[number % 2]}) for number in range(_NODES))
+    spaces = (namespace(f"shop-{number}") for number in range(_NAMESPACES))
+    create_all(cluster, [zun_node(), *nodes, *spaces])
+    in_parallel(cluster, _add_deployment, range(_WORKLOADS))
+
+
+def _add_deployment(api, number):
+    """Adds a Deployment, its ReplicaSet and their bound pods, as the control plane would."""
+    space, name, pod = f"shop-{number % _NAMESPACES}", f"app-{number}", samples.pod()
+    labels = pod["metadata"]["labels"] = pod["metadata"]["labels"] | {"app.kubernetes.io/name": name}
+    template = {"metadata": {"labels": labels}, "spec": pod["spec"]}
+    spec = {"replicas": _REPLICAS, "selector": {"matchLabels": labels}, "template": template}
+    deployment = api.create(manifest("Deployment", name, "apps/v1", spec=spec), space)
+    replica_set = manifest("ReplicaSet", f"{name}-{labels['pod-template-hash']}", "apps/v1", spec=spec)
+    replica_set = api.create(_owned(replica_set, deployment), space)
+    pod["metadata"]["generateName"] = f"{replica_set['metadata']['name']}-"
+    for replica in range(_REPLICAS):
+        pod_name = api.create(_owned(pod, replica_set), space)["metadata"]["name"]
+        target = {"kind": "Node", "name": f"node-{(number * _REPLICAS + replica) % _NODES}"}
+        path = f"api/v1/namespaces/{space}/pods/{pod_name}/binding"
+        api.request("POST", path, json=manifest("Binding", pod_name, target=target))
+
+
+def _owned(obj, owner):
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": True}
+    reference |= {"name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]}
+    return obj | {"metadata": obj["metadata"] | {"ownerReferences": [reference]}}
