@@ -125,7 +125,7 @@ def test_a_team_member_audits_one_namespace_and_hears_what_was_left_out(lab, spa
     assert "name one with -n" in result.stderr
 
 
-def test_a_terminal_gets_a_progress_bar(lab):
+def test_a_terminal_gets_a_progress_line(lab):
     command = [USHER, "audit", "--kubeconfig", lab.cluster.kubeconfig]
     reader, terminal = pty.openpty()
     environment, seen = clean_environment(TERM="xterm"), b""

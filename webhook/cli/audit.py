@@ -40,7 +40,7 @@ def audit(
     commands = Commands.for_cluster(kubeconfig, context)
 
     async def run(client: Client) -> Audit:
-        with _progress_bar() as on_progress:
+        with _progress_line() as on_progress:
             return await audit_cluster(client, given, namespace, commands, on_progress)
 
     report = with_cluster(kubeconfig, context, run)
@@ -57,17 +57,19 @@ def audit(
 
 
 @contextlib.contextmanager
-def _progress_bar() -> Iterator[OnProgress | None]:
+def _progress_line() -> Iterator[OnProgress | None]:
+    """Counts the pods on one line of a terminal, and blanks that line at the end."""
     if not sys.stderr.isatty():
         yield None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-    console = Console(stderr=True)
-    with Progress("Pods", BarColumn(), MofNCompleteColumn(), console=console, transient=True) as progress:
-        task = progress.add_task("", total=None)
-        yield lambda read, total: progress.update(task, completed=read, total=total)
+    def write(text: str) -> None:
+        click.echo(f"\r{text:<30}\r", nl=False, err=True)
+
+    try:
+        yield lambda read, total: write(f"Pods {read:,}" + (f" of {total:,}" if total else ""))
+    finally:
+        write("")
 
 
 def _as_json(report: Audit) -> Json:
