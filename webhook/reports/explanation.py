@@ -104,11 +104,11 @@ def explain_live(
     """Returns what the rules would do with a stored pod today, and which nodes fit it as it is."""
     policy = surroundings.policy if is_covered else with_mode(surroundings.policy, "Disabled")
     namespace, nodes = surroundings.namespace(pod["metadata"]["namespace"]), surroundings.nodes
-    submitted = drift.as_submitted(policy, pod, namespace, template)
+    submitted = drift.as_submitted(policy, pod, namespace, template, nodes)
     decision = place_pod(policy, submitted, namespace, explain=True, nodes=nodes)
     differences: Sequence[str] = ()
-    if policy.mode == "Enforce" and not drift.is_as_admitted(policy, pod, namespace):
-        drifted = drift.drift_of(policy, pod, namespace, template)
+    if policy.mode == "Enforce" and not drift.is_as_admitted(policy, pod, namespace, nodes):
+        drifted = drift.drift_of(policy, pod, namespace, template, nodes)
         if drifted:
             differences = ["be denied"] if drifted.denial else drifted.changes
     placeable = Placeable(pod["spec"] | {"nodeName": submitted["spec"].get("nodeName")})
