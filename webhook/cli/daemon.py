@@ -49,7 +49,12 @@ def shared_flags(command: F) -> F:
             help="Outside a cluster, none is contacted without this.",
         ),
         flag("--namespace", metavar="NAME", callback=valid_namespace, help="Where Usher's own objects are."),
-        flag("--host", default="127.0.0.1", metavar="ADDRESS", help="The address to listen on."),
+        flag(
+            "--host",
+            default="127.0.0.1",
+            metavar="ADDRESS",
+            help="The address to listen on. Empty means all of IPv4 and IPv6.",
+        ),
         flag(
             "--metrics-port",
             default=8080,
