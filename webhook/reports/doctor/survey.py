@@ -1,6 +1,5 @@
 """One pass over the nodes and one over the pods, keeping only what the checks need."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,12 +9,7 @@ from webhook.reports.drift import rules_of
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import EMPTY, UNFINISHED_PODS, controller_of
-
-_QUANTITY = re.compile(r"([+-]?[\d.]+(?:[eE][+-]?\d{1,2})?)([KMGTPE]i|[numkMGTPE])?")
-_FACTORS = {
-    **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)},
-    **{letter: 1000.0**power for power, letter in enumerate("num kMGTPE", -3)},
-}
+from webhook.scheduling.resources import thousandths
 
 
 @dataclass
@@ -66,5 +60,4 @@ def _requested(spec: Json) -> float:
 
 
 def _memory(resources: Mapping[str, str] | None) -> float:
-    found = _QUANTITY.fullmatch((resources or EMPTY).get("memory", ""))
-    return float(found[1]) * _FACTORS.get(found[2], 1) if found else 0
+    return thousandths((resources or EMPTY).get("memory", "")) / 1000
