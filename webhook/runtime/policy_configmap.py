@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from webhook.cluster.backoff import FailureLog, wait
@@ -12,7 +11,7 @@ from webhook.cluster.informer import Informer
 from webhook.policy import last_good
 from webhook.policy.last_good import Content, GoodMode, GoodPolicy
 from webhook.policy.load import LAST_GOOD_SUFFIX
-from webhook.runtime.live import LivePolicy
+from webhook.runtime.live import LivePolicy, in_background
 from webhook.scheduling.names import MODE_ANNOTATION, POLICY_KEY, Json
 
 log = logging.getLogger(__name__)
@@ -21,9 +20,6 @@ _RETRY = 1.0
 _READ_COPY = 5.0  # while the ConfigMap is broken; the webhook has no permission to watch the copy
 _CHECK_COPY = 60.0
 _TIMEOUT = 5.0
-
-# A large policy takes seconds to compile, and must not queue behind what anyone may submit.
-_compiler = ThreadPoolExecutor(1, "policy")
 
 
 class PolicyConfigMap:
@@ -102,7 +98,7 @@ class PolicyConfigMap:
             copy = await self._read_copy_if_possible()  # or a new replica would enforce for a moment
         self._take_mode(copy)
         work = partial(last_good.good_policy, self._policy, content, copy, self._source)
-        self._policy, problem = await asyncio.wrap_future(_compiler.submit(work))
+        self._policy, problem = await in_background("policy", work)
         if self._policy.policy and self._policy.policy is not self._live.good:
             self._live.replace(self._policy.policy)
             self._should_store.set()
