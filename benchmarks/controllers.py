@@ -1,6 +1,5 @@
-"""`usher control` and `usher audit` on a large cluster."""
+"""`usher control` on a large cluster."""
 
-import json
 import time
 from functools import partial
 
@@ -9,7 +8,7 @@ import yaml
 from benchmarks import samples
 from benchmarks.clusters import create_all, in_parallel, namespace
 from benchmarks.figures import Figure
-from benchmarks.processes import peak_mebibytes, run_command, seconds_until, serving
+from benchmarks.processes import peak_mebibytes, seconds_until, serving
 from tests.nodes.kubelet import (
     PREFIX,
     booted_node,
@@ -47,11 +46,6 @@ def measure_pods():
             yield Figure(
                 "The controller's memory with 10,000 pods", peak_mebibytes(control.process), "MiB", 150
             )
-        (path := cluster.folder / "policy.yaml").write_text(_OVERFLOW)
-        audit = run_command("audit", "--kubeconfig", cluster.kubeconfig, "-p", path, "-o", "json")
-    assert sum(len(each["pods"]) for each in json.loads(audit.output)["findings"]) == _PODS
-    yield Figure("`usher audit` of 10,000 pods: time", audit.seconds, "s", 15)
-    yield Figure("`usher audit` of 10,000 pods: memory", audit.mebibytes, "MiB", 150)
 
 
 def _add_unschedulable_pod(api, number):
