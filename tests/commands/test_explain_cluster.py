@@ -57,7 +57,8 @@ def api(cluster, policy):
     for name, each in render({"policy": POLICY, "teamPolicies": {"enabled": True}}).items():
         if name.startswith(("Deployment/", "ConfigMap/", "CustomResourceDefinition/")):
             cluster.api.create(each, None if name.startswith("Custom") else NAMESPACE)
-    with Usher("serve", "-p", policy) as server, registered(cluster, server):
+    arguments = ("serve", "-p", policy, "--kubeconfig", str(cluster.kubeconfig))  # It looks up pinned nodes.
+    with Usher(*arguments) as server, registered(cluster, server):
         for each in cluster.api.list("mutatingwebhookconfigurations"):
             annotations = {"meta.helm.sh/release-namespace": NAMESPACE}
             cluster.api.patch(
