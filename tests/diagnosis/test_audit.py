@@ -330,3 +330,11 @@ def test_a_missing_permission_is_never_an_all_clear(lab, space):
     assert all(what in text for what in unread)
     assert "missing permission" in unread["Deployments"]
     assert lab.report("audit", "-n", space)["notJudged"] == []
+
+
+def test_a_replica_that_differs_from_the_others_is_judged_by_itself(lab, space):
+    lab.api.create(workload("Deployment", replicas=3), space)
+    name = bound_pods(lab, space, 3)[1]["metadata"]["name"]
+    lab.api.patch("pods", name, {"metadata": {"labels": IN_POOL}}, space)
+    (finding,) = findings(lab, space)
+    assert (finding["id"], finding["pods"]) == ("outdated", [name])

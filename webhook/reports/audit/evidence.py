@@ -9,7 +9,14 @@ from webhook.placement.decision import Namespace
 from webhook.reports import drift
 from webhook.reports.audit.findings import Judged
 from webhook.reports.audit.scenario import Scenario
-from webhook.reports.audit.verdicts import Verdict, judge_stored_pod, judge_template, provider_problem
+from webhook.reports.audit.verdicts import (
+    Verdict,
+    is_misplaced,
+    judge_stored_pod,
+    judge_template,
+    provider_problem,
+    replica_key,
+)
 from webhook.reports.audit.workloads import Controller, StoredPod, Workload, is_finished, makes_pods
 from webhook.reports.drift_daemonsets import DaemonSetDrift, daemon_set_drift
 from webhook.scheduling.coverage import Coverage
@@ -52,6 +59,8 @@ class Evidence:
         self._policy, self._nodes = self._scenarios[0].policy, self._scenarios[0].nodes
         self._controllers: dict[Workload, Controller] = {}
         self._pods = self._daemon_sets = self._other_workloads = 0
+        self._last_key: bytes | None = None
+        self._last_verdicts: Sequence[Verdict | None] = ()
         self.records: dict[Workload, Record] = defaultdict(self._new_record)
 
     @property
@@ -109,15 +118,33 @@ class Evidence:
             record.unfit.setdefault(problem, []).append(stored)
         if not is_covered:
             return
-        for scenario, verdicts in zip(self._scenarios, record.verdicts, strict=True):
-            namespace = scenario.namespaces.get(name)
-            if namespace is None:
-                continue
-            if problem or not drift.is_as_admitted(scenario.policy, pod, namespace, scenario.nodes):
-                limits = self._limit_ranges.get(name, ())
-                verdict = judge_stored_pod(scenario, pod, namespace, template, limits)
-                if problem or verdict.id:
-                    verdicts.pods.setdefault(verdict, []).append(stored)
+        # Replicas are listed side by side, so most pods can take the verdicts on the one before.
+        key = replica_key(pod) if template is not None and not problem else None
+        if key is None or key != self._last_key:
+            self._last_key = key
+            self._last_verdicts = [
+                self._judge_pod(scenario, pod, template, bool(problem)) for scenario in self._scenarios
+            ]
+        for scenario, verdicts, verdict in zip(
+            self._scenarios, record.verdicts, self._last_verdicts, strict=True
+        ):
+            if verdict:
+                misplaced = is_misplaced(verdict, scenario.nodes.get(stored.node or ""))
+                verdicts.pods.setdefault(verdict._replace(is_misplaced=misplaced), []).append(stored)
+
+    def _judge_pod(
+        self, scenario: Scenario, pod: Json, template: Json | None, is_unfit: bool
+    ) -> Verdict | None:
+        """Returns None if nothing is amiss. A pod unfit for its virtual node always gets a verdict."""
+        namespace = scenario.namespaces.get(pod["metadata"]["namespace"])
+        if namespace is None:
+            return None
+        if not is_unfit and drift.is_as_admitted(scenario.policy, pod, namespace, scenario.nodes):
+            return None
+        verdict = judge_stored_pod(
+            scenario, pod, namespace, template, self._limit_ranges.get(namespace.name, ())
+        )
+        return verdict if is_unfit or verdict.id else None
 
     def _new_record(self) -> Record:
         return Record([Verdicts() for _ in self._scenarios])

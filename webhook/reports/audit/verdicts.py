@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import orjson
+
 from webhook.placement.decision import Decision, Namespace
 from webhook.placement.engine import place_pod
 from webhook.placement.guard import provider_findings
@@ -12,8 +14,10 @@ from webhook.reports.audit.next_pod import NextPod
 from webhook.reports.audit.scenario import Scenario
 from webhook.reports.limit_ranges import with_default_resources
 from webhook.scheduling.names import Json
-from webhook.scheduling.nodes import Nodes
-from webhook.scheduling.pods import required_terms
+from webhook.scheduling.nodes import Node, Nodes
+from webhook.scheduling.pods import EMPTY, required_terms
+
+_TOKEN_VOLUME = "kube-api-access-"  # The API server adds five random characters.
 
 
 class Verdict(NamedTuple):
@@ -39,12 +43,34 @@ def judge_stored_pod(
     verdict, decision, placed = _admit(scenario, with_default_resources(submitted, limit_ranges), namespace)
     if decision.denial or not (changes := drift.differences(pod, placed, decision)):
         return verdict
-    node, terms = scenario.nodes.get(pod["spec"].get("nodeName")), required_terms(placed)
-    return verdict._replace(
-        id="outdated" if drift.rules_of(pod) else "unplaced",
-        message=f"would {', '.join(changes)}",
-        is_misplaced=bool(node and terms and not any(term.admits(node.name, node.labels) for term in terms)),
+    finding = "outdated" if drift.rules_of(pod) else "unplaced"
+    return verdict._replace(id=finding, message=f"would {', '.join(changes)}")
+
+
+def is_misplaced(verdict: Verdict, node: Node | None) -> bool:
+    """Whether a pod with this verdict is on a node that the policy rules out."""
+    if node is None or verdict.id is None or verdict.next_pod is None:
+        return False
+    terms = required_terms(verdict.next_pod.spec)
+    return terms is not None and not any(term.admits(node.name, node.labels) for term in terms)
+
+
+def replica_key(pod: Json) -> bytes:
+    """Returns all that a verdict depends on. Replicas differ only in their name, node and token volume."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    key = orjson.dumps(
+        [
+            [metadata.get(field) for field in ("namespace", "labels", "annotations", "ownerReferences")],
+            [(entry.get("fieldsV1") or EMPTY).get("f:spec") for entry in metadata.get("managedFields") or ()],
+            # A provider's checks look at the length of the name, and at an ending such as ".json".
+            [len(metadata["name"]), metadata["name"].partition(".")[2]],
+            spec | {"nodeName": drift.submitted_field(pod, "nodeName")},
+        ]
     )
+    for volume in spec.get("volumes") or ():
+        if volume["name"].startswith(_TOKEN_VOLUME):
+            return key.replace(orjson.dumps(volume["name"]), orjson.dumps(_TOKEN_VOLUME))
+    return key
 
 
 def provider_problem(policy: Policy, nodes: Nodes, pod: Json, namespace: Namespace) -> str | None:
