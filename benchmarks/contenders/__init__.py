@@ -13,7 +13,7 @@ from tests.support.binaries import fetch
 from tests.support.objects import affinity, container, expression, term
 from tests.support.usher import Usher
 from tests.support.waiting import eventually, free_port
-from webhook.providers import zun
+from webhook.providers import PROVIDERS
 
 HERE = Path(__file__).parent
 USHER, OPA, OPA_UNCHECKED, BARE = "Usher", "OPA", "OPA without checks", "a bare handler"
@@ -85,7 +85,9 @@ def webhooks():
 
 
 def _compare_checks(usher, opa):
-    assert zun.CHECKS.keys() - _FAILING.keys() == {"node-labels"}, "checks.rego is behind Usher's checks"
+    assert PROVIDERS["Zun"].checks.keys() - _FAILING.keys() == {"node-labels"}, (
+        "checks.rego is behind Usher's checks"
+    )
     for check, fields in _FAILING.items():
         verdict = _verdict(usher, *fields)
         assert check in verdict[1], f"the pod does not fail {check}"
@@ -102,4 +104,4 @@ def _verdict(server, spec_fields, container_fields):
     spec["containers"][0] |= container_fields
     pod, answer = admitted(server, review)
     said = " ".join(answer["warnings"]) if pod else answer["status"]["message"]
-    return pod, zun.CHECKS.keys() & re.findall(r"\[([a-z-]+)\] ", said)
+    return pod, PROVIDERS["Zun"].checks.keys() & re.findall(r"\[([a-z-]+)\] ", said)

@@ -10,8 +10,9 @@ from tests.support import engine
 from tests.support.engine import rule
 from tests.support.helm import template
 from tests.support.objects import expression, pod, term
-from webhook.policy.matchers import Candidate, any_holds
+from webhook.policy.matchers import any_holds
 from webhook.reports.pitfalls.rules import pitfalls
+from webhook.scheduling.subject import Subject
 
 A, B = {"nodeSelector": {"pool": "a"}}, {"nodeSelector": {"pool": "b"}}
 ROOT = Path(__file__).parents[2]
@@ -256,7 +257,7 @@ def test_every_warning_is_borne_out_by_the_engine(first, second):
     for warned, message in pitfalls(policy.rules):
         if "leaves out no pod" in message:
             for obj, where in pods:
-                assert not any_holds(warned.except_, Candidate(obj["metadata"], obj["spec"], where, {}))
+                assert not any_holds(warned.except_, Subject(obj, where, {}))
             continue
         decisions = [engine.admit(policy, *each)[0] for each in pods]
         assert not any(warned.name in each.applied for each in decisions), message

@@ -10,8 +10,9 @@ from tests.support.objects import affinity, container, expression, pod, term, zu
 from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
 from webhook.policy.mistakes import InvalidError
-from webhook.providers.zun import CHECKS
+from webhook.providers import PROVIDERS
 
+CHECKS = PROVIDERS["Zun"].checks
 TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 TOKEN = [{"serviceAccountToken": {"path": "token"}}, {"configMap": {"name": "kube-root-ca.crt"}}]
 LONG_ACCOUNT = "a" * 55

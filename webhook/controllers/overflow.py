@@ -17,7 +17,8 @@ from webhook.controllers.overflow_reports import Hindrance, Reports
 from webhook.controllers.scope import Scope
 from webhook.placement import overflow
 from webhook.placement.places import plan
-from webhook.policy.compiled import Policy, VirtualNode
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
 
 log = logging.getLogger(__name__)
 

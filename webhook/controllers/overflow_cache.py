@@ -11,7 +11,8 @@ from webhook.placement import overflow
 from webhook.placement.decision import NamespaceUnknownError
 from webhook.placement.overflow import OVERFLOW_LABEL, Verdict
 from webhook.placement.places import runs_by_label
-from webhook.policy.compiled import Policy, VirtualNode
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.runtime.namespaces import Namespaces
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node

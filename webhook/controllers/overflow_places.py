@@ -24,7 +24,8 @@ from webhook.placement.places import (
     term_of,
     with_records,
 )
-from webhook.policy.compiled import Policy, VirtualNode
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import UNFINISHED_PODS
 

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webhook.scheduling.fit import Placeable
+from webhook.scheduling import fit
 from webhook.scheduling.names import INIT_LABEL_PREFIX, Json
 from webhook.scheduling.nodes import Node, ready_since
 from webhook.scheduling.pods import EMPTY, controller_of, required_terms, selector_term
 from webhook.scheduling.selectors import selector_parameter, selector_requirements
+from webhook.scheduling.subject import Subject
+from webhook.scheduling.tolerations import is_from_kubernetes
 
 _STARTING = (None, "ContainerCreating", "PodInitializing")
 
@@ -34,8 +36,9 @@ class DaemonSet(NamedTuple):
 
     def selects(self, node: Node) -> bool:
         """Whether the node should get a pod. Kubernetes' own taints come and go, so they do not count."""
-        lasting = [taint for taint in node.taints if not taint["key"].startswith("node.kubernetes.io/")]
-        return not Placeable(self.placement).obstacles(node._replace(taints=lasting, is_cordoned=False))
+        lasting = [taint for taint in node.taints if not is_from_kubernetes(taint)]
+        pod = Subject({"spec": self.placement})
+        return not fit.obstacles(pod, node._replace(taints=lasting, is_cordoned=False))
 
     def own_pod(self, raw: Json) -> InitPod | None:
         metadata, node = raw["metadata"], raw["spec"].get("nodeName")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.placement.decision import MOST_WARNINGS, Decision
-from webhook.placement.draft import changes
+from webhook.placement.fields import NODE_AFFINITY, changes
 from webhook.placement.run import Act, Run
-from webhook.policy.compiled import Rule
+from webhook.policy.rules import Rule
 from webhook.scheduling.budget import TEAM_STEPS
 
 _TOLD_BY_ACTS = ("skipped", "guard")
@@ -73,8 +73,7 @@ def _warn_of_acts(decision: Decision, audited: Sequence[Audited]) -> None:
         in_order = sorted(audited, key=lambda each: each.act.outcome != "denied")
     steps_left, warned = TEAM_STEPS, 0  # Putting terms into words is work that a team can cause.
     for act, is_knock_on in in_order:
-        if act.drafts and act.drafts[1].terms is not act.drafts[0].terms:
-            steps_left -= sum(2 * term.weight for term in act.drafts[1].terms or ())
+        steps_left -= _steps_to_describe(act)
         told = would(act) if steps_left > 0 or not act.drafts else ["change the pod's nodeAffinity"]
         if not told:
             continue
@@ -85,6 +84,14 @@ def _warn_of_acts(decision: Decision, audited: Sequence[Audited]) -> None:
         decision.warn("audit", f"audit: {condition}{who} would {', '.join(told)}")
         if (warned := warned + 1) == MOST_WARNINGS:
             return
+
+
+def _steps_to_describe(act: Act) -> int:
+    if act.drafts is None or NODE_AFFINITY not in act.drafts[1].merged:
+        return 0
+    before, after = (draft.value(NODE_AFFINITY).terms for draft in act.drafts)
+    # Each term is read once to compare it, and once to write it.
+    return 0 if after is before else sum(2 * term.weight for term in after or ())
 
 
 def would(act: Act) -> list[str]:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from webhook.placement.draft import Subject
 from webhook.placement.variables import alternatives_of
-from webhook.policy.compiled import Clause
+from webhook.policy.rules import Clause
+from webhook.scheduling.budget import COMPARE
 from webhook.scheduling.names import RULES_ANNOTATION
 from webhook.scheduling.pods import EMPTY
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.systems import declared_os, os_requirements
 from webhook.scheduling.terms import Term
 
@@ -29,16 +30,16 @@ def clash(clause: Clause, pod: Subject, terms: Sequence[Term] | None, earlier: I
     if wanted is None:
         return f"no node can meet its {clause.action}"
     # Every rule that is skipped words its conflict anew.
-    pod.budget.spend(4 * wanted.weight)
+    pod.budget.spend(COMPARE * wanted.weight)
     if pod.selector and (pair := wanted.clash(pod.selector)):
         return f"{clause.action} requires {pair[0]}, but the pod's nodeSelector requires {pair[1]}"
     first = pod.open_terms(terms or ())[0]
-    pod.budget.spend(4 * first.weight)
+    pod.budget.spend(COMPARE * first.weight)
     pair = wanted.clash(first)
     if pair is None:  # The alternative would do, but for the pod's operating system.
         return other_os(clause, pod, terms)
     source, hint = "the pod's nodeAffinity", ""
-    if not any(pair[1] in term.requirements for term in pod.original.terms or ()):
+    if not any(pair[1] in term.requirements for term in pod.terms or ()):
         for origin in earlier:
             if any(pair[1] in term.requirements for term in alternatives_of(origin.clause, pod)):
                 source = origin.name

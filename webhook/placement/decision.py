@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from webhook.policy.compiled import Route, Rule
+from webhook.policy.rules import Route, Rule
 from webhook.scheduling.names import Json
 from webhook.scheduling.requirements import Labels
 from webhook.scheduling.text import printable, shortened

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 from webhook.placement import auditing
 from webhook.placement.decision import Decision, Namespace, NamespaceUnknownError, Step
-from webhook.placement.draft import Subject
 from webhook.placement.run import Run, run_rules
 from webhook.placement.steps import steps_of
-from webhook.policy.compiled import Policy, Rule
+from webhook.policy.compiled import Policy
+from webhook.policy.rules import Rule
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import NO_NODES, Nodes
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.users import is_mirror_pod
 
 

@@ -4,21 +4,24 @@ from collections.abc import Sequence
 
 from webhook.placement import pins
 from webhook.placement.decision import Decision, Namespace
-from webhook.placement.draft import Draft, Subject
+from webhook.placement.draft import Draft
+from webhook.placement.fields import NODE_AFFINITY, TOLERATIONS
 from webhook.placement.routing import cannot_run
-from webhook.policy.compiled import Policy, VirtualNode
-from webhook.providers import zun
-from webhook.providers.checks import Finding
-from webhook.scheduling.budget import TooComplexError
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
+from webhook.providers.provider import FailedCheck
+from webhook.scheduling.budget import Budget, TooComplexError
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import NO_NODES, Node, Nodes
+from webhook.scheduling.subject import Subject
+from webhook.scheduling.terms import Term
 from webhook.scheduling.tolerations import tolerates, untolerated
 from webhook.scheduling.users import is_mirror_pod
 
 
-def provider_findings(node: VirtualNode, pod: Json, namespace: Namespace) -> list[Finding]:
+def failed_checks(node: VirtualNode, pod: Json, namespace: Namespace) -> list[FailedCheck]:
     """The Deny checks of the virtual node that a pod fails, whoever made it."""
-    return Subject(pod, namespace.name, service_links=namespace.service_links).findings(node, "Deny")
+    return node.failed_checks(Subject(pod, namespace.name, service_links=namespace.service_links), "Deny")
 
 
 def may_reach(node: VirtualNode, node_name: str, tolerations: Sequence[Json]) -> bool:
@@ -26,28 +29,30 @@ def may_reach(node: VirtualNode, node_name: str, tolerations: Sequence[Json]) ->
     return bool(node_name) or not untolerated(tolerations, node.taints)
 
 
-def reaches(policy: Policy, node: VirtualNode, pod: Subject, draft: Draft) -> bool:
-    if not may_reach(node, pod.node_name, draft.tolerations):
+def reaches(policy: Policy, node: VirtualNode, draft: Draft) -> bool:
+    pod = draft.pod
+    if not may_reach(node, pod.node_name, draft.value(TOLERATIONS).entries):
         return False
     if pod.node_name:
-        return pod.node_name in node.node_names or _is_pinned_to(node, pod, draft)
-    return pod.admits(draft.terms, node.here) and not _is_bound_for_another(policy, node, pod, draft)
+        return pod.node_name in node.node_names or _is_pinned_to(node, draft)
+    return _admits(draft, node.here) and not _is_bound_for_another(policy, node, draft)
 
 
-def _is_bound_for_another(policy: Policy, node: VirtualNode, pod: Subject, draft: Draft) -> bool:
-    """Most virtual nodes also have Zun's label, so keeping the pod off Zun would keep it off its own."""
+def _is_bound_for_another(policy: Policy, node: VirtualNode, draft: Draft) -> bool:
+    """Most virtual nodes share one label, so keeping the pod off this one could keep it off its own."""
     return any(
-        zun.lacks_label(other.label, node.label) and not pod.admits(draft.terms, other.not_here)
+        node.provider.lacks_label(other.label, node.label) and not _admits(draft, other.not_here)
         for other in policy.virtual_nodes.values()
     )
 
 
-def _is_pinned_to(node: VirtualNode, pod: Subject, draft: Draft) -> bool:
+def _is_pinned_to(node: VirtualNode, draft: Draft) -> bool:
     """Whether the pod names one of the virtual node's nodes that `nodeNames` does not list.
 
     Only a pod that could do harm there is worth the look-up.
     """
-    pin = pins.pin_of(pod, draft.terms) if pod.findings(node, "Deny") else None
+    pod = draft.pod
+    pin = pins.pin_of(pod, draft.value(NODE_AFFINITY).terms) if node.failed_checks(pod, "Deny") else None
     found = pins.pinned_node(pod, pin) if pin else None
     return found is not None and _has_label_and_taints(node, found)
 
@@ -59,14 +64,22 @@ def _has_label_and_taints(virtual: VirtualNode, node: Node) -> bool:
     )
 
 
-def has_nowhere_else(node: VirtualNode, pod: Subject, draft: Draft) -> bool:
-    if pod.node_name or not pod.admits(draft.terms, node.elsewhere):
+def has_nowhere_else(node: VirtualNode, draft: Draft) -> bool:
+    if draft.pod.node_name or not _admits(draft, node.elsewhere):
         return True
-    return _is_pinned_to(node, pod, draft)
+    return _is_pinned_to(node, draft)
 
 
-def kept_off(node: VirtualNode, pod: Subject, draft: Draft) -> Draft:
-    return draft._replace(terms=pod.narrowed(draft.terms, (node.not_here,)) or draft.terms)
+def kept_off(node: VirtualNode, draft: Draft) -> Draft:
+    affinity = draft.value(NODE_AFFINITY)
+    terms = draft.pod.narrowed(affinity.terms, (node.not_here,)) or affinity.terms
+    return draft.with_value(
+        NODE_AFFINITY, affinity._replace(required=affinity.required._replace(terms=terms))
+    )
+
+
+def _admits(draft: Draft, wanted: Term) -> bool:
+    return draft.pod.admits(draft.value(NODE_AFFINITY).terms, wanted)
 
 
 def check_final_pod(
@@ -102,13 +115,14 @@ def _final_problem(
 ) -> str | None:
     if old and old.spec == pod.spec:  # Before 1.28 the API server sends every change of a label too.
         return None
-    draft = pod.begin()
+    pod.budget = Budget()
+    draft = Draft(pod)
     for node in nodes:
-        failed = pod.findings(node, "Deny")
+        failed = node.failed_checks(pod, "Deny")
         # What was wrong before is not this update's doing, and the pod may be on its way out.
         if failed and old and may_reach(node, pod.node_name, old.spec.get("tolerations") or ()):
-            before = {each.check for each in old.findings(node, "Deny")}
+            before = {each.check for each in node.failed_checks(old, "Deny")}
             failed = [each for each in failed if each.check not in before]
-        if failed and reaches(policy, node, pod, draft):
+        if failed and reaches(policy, node, draft):
             return cannot_run(node, failed)
     return None

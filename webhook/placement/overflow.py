@@ -7,16 +7,18 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.placement.decision import Decision, Namespace
-from webhook.placement.draft import Subject
 from webhook.placement.engine import place_pod
 from webhook.placement.guard import check_final_pod
-from webhook.placement.routing import cannot_run, label_findings
-from webhook.policy.compiled import Policy, Route, VirtualNode
-from webhook.scheduling.budget import TooComplexError
-from webhook.scheduling.fit import Placeable
+from webhook.placement.routing import cannot_run, failed_label_check
+from webhook.policy.compiled import Policy
+from webhook.policy.rules import Route
+from webhook.policy.virtual_nodes import VirtualNode
+from webhook.scheduling import fit
+from webhook.scheduling.budget import Budget, TooComplexError
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.pods import EMPTY, labels_of
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.text import printable, shortened
 from webhook.scheduling.tolerations import untolerated, with_toleration
 
@@ -111,12 +113,13 @@ def _shared(text: str) -> str:
 def _obstacle(
     policy: Policy, virtual: VirtualNode, subject: Subject, pod: Json, namespace: Namespace, nodes: Nodes
 ) -> str | None:
-    terms = subject.begin().terms
-    if failed := subject.findings(virtual, "Deny") + label_findings(virtual, subject, terms, "Deny"):
+    subject.budget = Budget()
+    terms = subject.terms
+    if failed := virtual.failed_checks(subject, "Deny") + failed_label_check(virtual, subject, terms, "Deny"):
         return cannot_run(virtual, failed)
     after = {"metadata": pod["metadata"], "spec": pod["spec"] | {"tolerations": _tolerations(virtual, pod)}}
-    placeable = Placeable(after["spec"])
-    misfits = [_misfit(placeable, node) for node in nodes.values() if policy.is_node_of(virtual, node)]
+    tolerating = Subject(after)
+    misfits = [_misfit(tolerating, node) for node in nodes.values() if policy.is_node_of(virtual, node)]
     if not misfits:
         return f'no node has the label of the virtual node "{virtual.name}": {virtual.label}'
     if None not in misfits:
@@ -125,9 +128,9 @@ def _obstacle(
     return check_final_pod(policy, after, namespace.name, pod, namespace.service_links, nodes).denial
 
 
-def _misfit(pod: Placeable, node: Node) -> str | None:
+def _misfit(pod: Subject, node: Node) -> str | None:
     """Returns the words for the first thing that keeps the pod off the node."""
-    obstacle = next(iter(pod.obstacles(node)), None)
+    obstacle = next(iter(fit.obstacles(pod, node)), None)
     if obstacle and obstacle.kind in ("nodeSelector", "nodeAffinity"):
         unmet = " or ".join(map(str, obstacle.wanted[:3])) or "it admits no node"
         return f'the node "{node.name}" does not meet the pod\'s {obstacle.kind}: {unmet}'

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from webhook.placement.overflow import has_overflowed, label_of
-from webhook.policy.compiled import Policy, VirtualNode
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Nodes
 from webhook.scheduling.pods import EMPTY

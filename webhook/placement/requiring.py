@@ -1,51 +1,56 @@
 """Adds what a rule requires of the node to a draft, or proves that it would leave the pod no node."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from webhook.placement import conflicts, pins
 from webhook.placement.conflicts import ConflictError, Origin
-from webhook.placement.draft import Draft, Subject
 from webhook.placement.variables import alternatives_of
-from webhook.policy.compiled import Clause
+from webhook.policy.rules import Clause
+from webhook.scheduling.budget import ADD, COMPARE, JUDGE_KEY, LOOK_UP
 from webhook.scheduling.nodes import Node
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.systems import agree_on_os, declared_os, os_requirements
 from webhook.scheduling.terms import Term, is_open
 from webhook.scheduling.text import quoted
 
-_STEPS_FOR_A_REQUIREMENT = 3
+
+class Required(NamedTuple):
+    terms: Sequence[Term] | None  # None: the pod requires nothing
+    ruled_out: frozenset[str] = frozenset()  # nodes that the pod is pinned to, and that a rule excludes
 
 
-def with_clause(pod: Subject, draft: Draft, clause: Clause, earlier: Iterable[Origin]) -> Draft:
+def with_clause(pod: Subject, before: Required, clause: Clause, earlier: Iterable[Origin]) -> Required:
     """Raises ConflictError. `earlier` has the clauses that are in the draft, and is read at most once."""
     alternatives = alternatives_of(clause, pod)
     if clause.names_os and (declared := declared_os(pod.spec)):
         alternatives = [term for term in alternatives if agree_on_os((term, declared))]
         if not alternatives:
-            raise ConflictError(conflicts.other_os(clause, pod, draft.terms))
+            raise ConflictError(conflicts.other_os(clause, pod, before.terms))
     if pod.is_stranded:
         _check_stranded_pod(pod, clause, alternatives)
-        terms = draft.terms
+        terms = before.terms
     elif pod.node_name:
         # It gets no affinity: the kubelet would reject a mismatch, and its controller would try for ever.
-        terms = draft.terms
+        terms = before.terms
         if not any(pod.admits(terms, term) for term in alternatives):
             raise ConflictError(conflicts.clash(clause, pod, terms, ()))
-    elif (terms := pod.narrowed(draft.terms, alternatives)) is None:
-        raise ConflictError(conflicts.clash(clause, pod, draft.terms, earlier))
-    if clause.names_os and not _has_a_system(pod, draft.terms, alternatives):
-        raise ConflictError(conflicts.other_os(clause, pod, draft.terms))
-    ruled_out = draft.ruled_out
+    elif (terms := pod.narrowed(before.terms, alternatives)) is None:
+        raise ConflictError(conflicts.clash(clause, pod, before.terms, earlier))
+    if clause.names_os and not _has_a_system(pod, before.terms, alternatives):
+        raise ConflictError(conflicts.other_os(clause, pod, before.terms))
+    ruled_out = before.ruled_out
     if pin := pins.pin_of(pod, terms):
         # The clause itself may be what pins the pod, and then the earlier ones have not seen that node yet.
-        is_new = terms is not draft.terms and pin != pins.pin_of(pod, draft.terms)
+        is_new = terms is not before.terms and pin != pins.pin_of(pod, before.terms)
         ruled_out = _ruled_out(pod, pin, ruled_out, [*(earlier if is_new else ()), Origin("", clause)])
-    return draft._replace(terms=terms, ruled_out=ruled_out)
+    return Required(terms, ruled_out)
 
 
 def _has_a_system(pod: Subject, terms: Sequence[Term] | None, alternatives: Sequence[Term]) -> bool:
     """False only if the alternatives are to blame, and not the pod alone."""
     own: list[Term | None] = [None] if terms is None else [term for term in terms if term.possible]
-    pod.budget.spend(sum(len(os_requirements(term)) + 20 for term in own) * (1 + len(alternatives)))
+    pod.budget.spend(sum(len(os_requirements(term)) + JUDGE_KEY for term in own) * (1 + len(alternatives)))
     fixed = (pod.selector, declared_os(pod.spec))
     possible = [term for term in own if agree_on_os((term, *fixed))]
     return not possible or any(
@@ -59,8 +64,8 @@ def _check_stranded_pod(pod: Subject, clause: Clause, alternatives: Sequence[Ter
     That is how a pod comes back after a later webhook has added a selector which contradicts the rule.
     """
     problems = []
-    for term in pod.original.terms or ():
-        pod.budget.spend(4 * term.weight + sum(len(each.requirements) for each in alternatives))
+    for term in pod.terms or ():
+        pod.budget.spend(COMPARE * term.weight + sum(len(each.requirements) for each in alternatives))
         if contained := next((each for each in alternatives if term.contains(each)), None):
             others = [each for each in term.requirements if each not in contained.requirements]
             rest = Term.of(others) if others else None
@@ -99,7 +104,7 @@ def _why_not(pod: Subject, name: str, node: Node | None, clause: Clause) -> str 
         return "" if clause.exclude_nodes.match_any([name], pod.budget) else None
     failures = []
     for term in alternatives_of(clause, pod):
-        pod.budget.spend(_STEPS_FOR_A_REQUIREMENT * (3 + len(term.requirements)))
+        pod.budget.spend(ADD + LOOK_UP * len(term.requirements))
         failures.append(pins.failed_by(name, node, term))
     first = failures[0]
     if first is None or None in failures:

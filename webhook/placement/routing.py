@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 
 from webhook.placement.conflicts import ConflictError, asked_os
-from webhook.placement.draft import Subject
-from webhook.policy.compiled import VirtualNode
-from webhook.providers import zun
-from webhook.providers.checks import Finding, Level
+from webhook.policy.virtual_nodes import VirtualNode
+from webhook.providers.provider import NODE_LABELS_CHECK, FailedCheck, Level
+from webhook.scheduling.budget import CALL
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.requirements import Requirement
-from webhook.scheduling.systems import agree_on_os, declared_os
+from webhook.scheduling.subject import Subject
+from webhook.scheduling.systems import OS_LABEL, agree_on_os, declared_os
 from webhook.scheduling.terms import Term
 from webhook.scheduling.text import quoted
 
 _MOST_LOOKED_UP = 5
 
 
-def cannot_run(node: VirtualNode, findings: Sequence[Finding]) -> str:
+def cannot_run(node: VirtualNode, findings: Sequence[FailedCheck]) -> str:
     return f'the virtual node "{node.name}" cannot run this pod: {". ".join(map(str, findings))}'
 
 
@@ -25,26 +25,29 @@ def check_route(node: VirtualNode, pod: Subject) -> None:
     name = pod.node_name
     if name and node.node_names and name not in node.node_names and pod.look_up(name) is None:
         raise ConflictError(f'route sends the pod to "{node.name}", but its nodeName is {quoted(name)}')
-    if failed := pod.findings(node, "Deny"):
+    if failed := node.failed_checks(pod, "Deny"):
         raise ConflictError(cannot_run(node, failed))
-    if node.provider == "Zun" and not _may_run_on(zun.SYSTEM, pod):
-        asked = asked_os(pod, pod.original.terms)
-        raise ConflictError(f'route sends the pod to "{node.name}", which runs Linux, but {asked}')
+    if (system := node.provider.system) and not _may_run_on(system, pod):
+        asked = asked_os(pod, pod.terms)
+        raise ConflictError(
+            f'route sends the pod to "{node.name}", which runs {system.capitalize()}, but {asked}'
+        )
 
 
-def _may_run_on(system: Term, pod: Subject) -> bool:
-    terms = pod.original.terms
+def _may_run_on(system: str, pod: Subject) -> bool:
+    terms = pod.terms
     if not (terms or pod.selector or "os" in pod.spec):
         return True
-    fixed = (system, pod.selector, declared_os(pod.spec))
-    return any(agree_on_os((term, *fixed)) for term in terms or [system])
+    offered = Term.of([Requirement.equal(OS_LABEL, system)])
+    fixed = (offered, pod.selector, declared_os(pod.spec))
+    return any(agree_on_os((term, *fixed)) for term in terms or [offered])
 
 
-def label_findings(
+def failed_label_check(
     node: VirtualNode, pod: Subject, terms: Sequence[Term] | None, level: Level
-) -> list[Finding]:
+) -> list[FailedCheck]:
     """The check `node-labels`, if the node has it at this level."""
-    if node.checks.get("node-labels") != level:
+    if node.checks.get(NODE_LABELS_CHECK) != level:
         return []
     if not pod.selector and terms == [node.here]:  # the usual routed pod
         return []
@@ -56,18 +59,22 @@ def label_findings(
     on_real_nodes = [_lacking_label(node, pod, terms, real) for real in looked_up if real]
     if None in on_real_nodes:
         return []
-    return [zun.label_finding(next(filter(None, on_real_nodes), lacking), is_known=bool(on_real_nodes))]
+    return [
+        node.provider.missing_label(next(filter(None, on_real_nodes), lacking), is_known=bool(on_real_nodes))
+    ]
 
 
 def _lacking_label(
     node: VirtualNode, pod: Subject, terms: Sequence[Term] | None, real: Node | None
 ) -> Requirement | None:
     """A requirement that keeps the pod off the real node, or off the stock one if there is none."""
-    labels = real.labels if real else zun.STOCK_LABELS
+    labels = real.labels if real else None
 
     def lacking(term: Term) -> Requirement | None:
-        pod.budget.spend(5 * len(term.requirements))
-        return next((each for each in term.requirements if zun.lacks_label(each, node.label, labels)), None)
+        pod.budget.spend(CALL * len(term.requirements))
+        return next(
+            (each for each in term.requirements if node.provider.lacks_label(each, node.label, labels)), None
+        )
 
     found = lacking(pod.selector) if pod.selector else None
     if found is None and terms:

@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 from webhook.placement import guard
 from webhook.placement.actions import apply_rule
+from webhook.placement.annotation import annotation_patch
 from webhook.placement.conflicts import ConflictError
 from webhook.placement.decision import Decision, NamespaceUnknownError, Outcome
-from webhook.placement.draft import Draft, Subject
-from webhook.placement.patch import annotation_patch, spec_patch
-from webhook.placement.routing import cannot_run, label_findings
-from webhook.policy.compiled import Policy, Rule, VirtualNode
+from webhook.placement.draft import Draft
+from webhook.placement.fields import NODE_AFFINITY, spec_patch
+from webhook.placement.routing import cannot_run, failed_label_check
+from webhook.policy.compiled import Policy
 from webhook.policy.matchers import any_holds
+from webhook.policy.rules import Rule
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling.budget import CLUSTER_STEPS, TEAM_STEPS, Budget, TooComplexError
 from webhook.scheduling.names import Json
+from webhook.scheduling.subject import Subject
 
 
 class Act(NamedTuple):
@@ -42,12 +46,13 @@ def run_rules(
 
 
 class _Placement:
-    __slots__ = ("_acts", "_applied", "_decision", "_draft", "_pod", "_policy")
+    __slots__ = ("_acts", "_applied", "_decision", "_draft", "_is_stranded", "_pod", "_policy")
 
     def __init__(self, policy: Policy, pod: Subject) -> None:
         self._policy, self._pod = policy, pod
         self._decision = Decision(unknown_nodes=pod.unknown_nodes)
-        self._draft: Draft | None = None
+        self._draft = Draft(pod)
+        self._is_stranded = False
         self._applied: list[Rule] = []
         self._acts: list[Act] = []
 
@@ -75,8 +80,8 @@ class _Placement:
         return not excepted
 
     def _apply(self, rule: Rule) -> None:
-        before = self._draft or self._begin()
-        after, caveats, is_idle = apply_rule(rule, self._pod, before, self._applied)
+        before, self._is_stranded = self._draft, self._pod.is_stranded
+        after, caveats, is_idle = apply_rule(rule, before, self._applied)
         if is_idle:
             self._skip(rule, "; ".join(caveats))
             return
@@ -101,14 +106,10 @@ class _Placement:
             self._decision.outcomes = []
         self._acts.append(Act(actor, "denied", why))
 
-    def _begin(self) -> Draft:
-        self._draft = self._pod.begin()
-        return self._draft
-
     def finish(self, raw: Json) -> Run:
         decision, pod = self._decision, self._pod
         # A rule that was skipped for such a pod has named the cause already.
-        if self._applied and pod.is_stranded and all(act.outcome == "applied" for act in self._acts):
+        if self._applied and self._is_stranded and all(act.outcome == "applied" for act in self._acts):
             decision.warn("stranded", "no node can meet the pod's own nodeAffinity, so no affinity is added")
         for node in () if pod.is_daemon else self._policy.guarded_nodes:
             if not decision.denial:
@@ -117,22 +118,18 @@ class _Placement:
                 except TooComplexError as error:
                     self._deny(node, f'the guard of "{node.name}": {error}')
         if not decision.denial:
-            if draft := self._draft:
-                decision.route = draft.route
-                decision.patch = spec_patch(pod, draft)
+            decision.route = self._draft.route
+            decision.patch = spec_patch(self._draft)
             decision.patch += annotation_patch(raw, [rule.name for rule in self._applied])
         return Run(decision, self._acts)
 
     def _guard(self, node: VirtualNode) -> None:
         pod, draft = self._pod, self._draft
-        if draft is None and not guard.may_reach(node, pod.node_name, pod.spec.get("tolerations") or ()):
-            return
-        draft = draft or self._begin()
         if draft.route and draft.route.node is node and not draft.route.is_overflow:
             self._warn_of_checks(node, draft)
-        elif guard.reaches(self._policy, node, pod, draft):
-            failed = pod.findings(node, "Deny")
-            if not guard.has_nowhere_else(node, pod, draft):
+        elif guard.reaches(self._policy, node, draft):
+            failed = node.failed_checks(pod, "Deny")
+            if not guard.has_nowhere_else(node, draft):
                 if failed:
                     self._keep_off(node, draft, cannot_run(node, failed))
             elif failed:
@@ -142,10 +139,12 @@ class _Placement:
 
     def _warn_of_checks(self, node: VirtualNode, draft: Draft) -> None:
         pod = self._pod
-        for finding in pod.findings(node, "Warn") + label_findings(node, pod, draft.terms, "Warn"):
+        for finding in node.failed_checks(pod, "Warn") + failed_label_check(
+            node, pod, draft.value(NODE_AFFINITY).terms, "Warn"
+        ):
             self._decision.warn("check", f"{node.name}: {finding}")
 
     def _keep_off(self, node: VirtualNode, draft: Draft, why: str) -> None:
-        self._draft = guard.kept_off(node, self._pod, draft)
+        self._draft = guard.kept_off(node, draft)
         self._decision.warn("guard", f"kept on real nodes, as {why}")
         self._acts.append(Act(node, "applied", why, (draft, self._draft)))

@@ -1,23 +1,22 @@
 """Explains a decision rule by rule, from what the runs did."""
 
-import sys
 from collections.abc import Sequence
 
 from webhook.placement.auditing import Audited, would
 from webhook.placement.decision import Step
-from webhook.placement.draft import Draft, Subject, changes
+from webhook.placement.draft import Draft
+from webhook.placement.fields import changes
 from webhook.placement.routing import cannot_run
 from webhook.placement.run import Act
-from webhook.policy.compiled import Rule
 from webhook.policy.matchers import any_holds
-from webhook.scheduling.budget import Budget
+from webhook.policy.rules import Rule
+from webhook.scheduling.subject import Subject
 
 
 def steps_of(
     pod: Subject, rules: Sequence[Rule], acts: Sequence[Act], audited: Sequence[Audited]
 ) -> list[Step]:
-    """A step for every rule, then one for each guard that acted."""
-    pod.budget = Budget(sys.maxsize)  # The decision is made, and its limits do not hold for the explanation.
+    """A step for every rule, then one for each guard that acted. `pod` has no limit on its work."""
     by_actor: dict[object, list[Step]] = {}
     for act in acts:
         told = changes(*act.drafts) if act.drafts else ()
@@ -58,7 +57,7 @@ def _idle_step(pod: Subject, rule: Rule) -> Step:
     matched = any_holds(rule.match, pod)
     excepted = any_holds(rule.except_, pod) if matched is not False else False
     if excepted:
-        holds = next(matcher for matcher in rule.except_ if matcher.unmet(pod) is None)
+        holds = next(matcher for matcher in rule.except_ if matcher.holds(pod))
         return Step(rule.name, "excepted", f"except holds: {holds}")
     if matched and excepted is False:
         return Step(rule.name, "unreached", "the audited rules were not run as far as this one")
@@ -69,12 +68,12 @@ def _idle_step(pod: Subject, rule: Rule) -> Step:
 
 def _why_applied(pod: Subject, rule: Rule, before: Draft) -> str:
     route = rule.route
-    why = f"matches {next(matcher for matcher in rule.match if matcher.unmet(pod) is None)}"
+    why = f"matches {next(matcher for matcher in rule.match if matcher.holds(pod))}"
     if pod.is_daemon:
         return f"{why}; a DaemonSet's pod gets only tolerations"
     if route and before.route:
         return f"{why}; an earlier route wins"
-    if route and route.is_overflow and (failed := pod.findings(route.node, "Deny")):
+    if route and route.is_overflow and (failed := route.node.failed_checks(pod, "Deny")):
         return f"{why}; it cannot overflow, as {cannot_run(route.node, failed)}"
     if route and route.is_overflow:
         return f'{why}; it may overflow to "{route.node.name}" once unschedulable for {route.after:g}s'

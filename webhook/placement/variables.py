@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from webhook.placement.draft import Subject
-from webhook.policy.compiled import NAMESPACE_VARIABLE, Clause
+from webhook.policy.rules import Clause
+from webhook.policy.values import NAMESPACE_VARIABLE
+from webhook.scheduling.budget import BUILD_REQUIREMENT, LOOK_UP
 from webhook.scheduling.names import Json
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.terms import Term
 
 
@@ -15,7 +17,7 @@ def alternatives_of(clause: Clause, pod: Subject) -> Sequence[Term]:
 
 
 def filled_term(term: Term, pod: Subject) -> Term:
-    pod.budget.spend(sum(50 + 3 * len(each.values) for each in term.requirements))
+    pod.budget.spend(sum(BUILD_REQUIREMENT + LOOK_UP * len(each.values) for each in term.requirements))
     return Term.of(
         each._replace(values=each.values - {NAMESPACE_VARIABLE} | {pod.namespace})
         if NAMESPACE_VARIABLE in each.values

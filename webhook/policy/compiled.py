@@ -1,36 +1,15 @@
 """A valid policy, in the form that the engine reads. Nothing here changes once it is made."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from webhook.policy import models
 from webhook.policy.index import Index
-from webhook.policy.matchers import Matcher
-from webhook.providers.checks import Level
-from webhook.scheduling.globs import Globs
-from webhook.scheduling.names import Json
+from webhook.policy.rules import Rule, RuleCompiler
+from webhook.policy.virtual_nodes import VirtualNode, compile_virtual_node
 from webhook.scheduling.nodes import Node
-from webhook.scheduling.requirements import Requirement
-from webhook.scheduling.terms import Term
-
-NAMESPACE_VARIABLE = "$(namespace)"
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class VirtualNode:
-    name: str
-    provider: str
-    label: Requirement
-    node_names: frozenset[str]
-    taints: Sequence[Json]
-    tolerations: Sequence[Json]
-    checks: Mapping[str, Level]  # every check of its provider
-    daemon_sets: str
-    allow_daemon_sets: Globs
-    max_overflow_pods: int | None
-    here: Term  # has its label
-    not_here: Term  # lacks its label
-    elsewhere: Term  # lacks its label and has none of its names
 
 
 class NodeInit(NamedTuple):
@@ -46,46 +25,6 @@ class UnstableNodes(NamedTuple):
     within: float  # seconds
     clear_after: float
     max_percent: float
-
-
-class Route(NamedTuple):
-    node: VirtualNode
-    is_overflow: bool
-    after: float  # seconds
-
-
-class Clause(NamedTuple):
-    """What one action requires of the node: one of `alternatives`."""
-
-    action: str  # its key in the policy
-    alternatives: Sequence[Term]
-    uses_namespace: bool = False
-    names_os: bool = False
-    exclude_nodes: Globs | None = None  # the names that its label stands for
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Rule:
-    name: str  # `object/rule` for a team's
-    line: int | None
-    mode: str
-    skips_on_conflict: bool
-    match: Sequence[Matcher]
-    except_: Sequence[Matcher]
-    tolerations: Sequence[Json]
-    clauses: Sequence[Clause]  # all but the route's
-    preferred: Sequence[Json]
-    node_inits: Sequence[str]
-    avoids_unstable_nodes: bool
-    route: Route | None = None
-    exclude_nodes: Globs | None = None
-    is_team_rule: bool = False
-
-    @property
-    def needs_controller(self) -> bool:
-        is_overflow = self.route is not None and self.route.is_overflow
-        uses_labels = bool(self.exclude_nodes or self.node_inits or self.avoids_unstable_nodes)
-        return self.mode == "Enforce" and (is_overflow or uses_labels)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -114,9 +53,9 @@ class Policy:
             return True
         if not virtual.here.admits(node.name, node.labels):
             return False
-        # Other providers' nodes have Zun's label too, so a node that the policy knows otherwise is not Zun's.
+        # Where providers share a label, a node that the policy knows by another is not this one's.
         others = (each for each in self.virtual_nodes.values() if each.label != virtual.label)
-        return virtual.provider != "Zun" or not any(
+        return not virtual.provider.has_common_label or not any(
             each.here.admits(node.name, node.labels) for each in others
         )
 
@@ -125,3 +64,35 @@ class Policy:
             node.name in each.node_names or each.here.admits(node.name, node.labels)
             for each in self.virtual_nodes.values()
         )
+
+
+def compile_policy(model: models.Policy, text: str, rule_lines: Sequence[int]) -> Policy:
+    nodes = {name: compile_virtual_node(name, node) for name, node in model.virtual_nodes.items()}
+    compiler = RuleCompiler()
+    rules = [compiler.cluster_rule(*each, nodes) for each in zip(model.rules, rule_lines, strict=True)]
+    enabled = {position: rule for position, rule in enumerate(rules) if rule.mode != "Disabled"}
+    matcher_lists = {id(each): each for rule in enabled.values() for each in (rule.match, rule.except_)}
+    unstable = model.unstable_nodes or models.UnstableNodes.model_validate({})
+    return Policy(
+        text=text,
+        hash=hashlib.sha256(text.encode()).hexdigest()[:12],
+        mode=model.mode,
+        virtual_nodes=nodes,
+        guarded_nodes=[node for node in nodes.values() if node.checks],
+        node_inits={
+            name: NodeInit(
+                name, init.daemon_set.namespace, init.daemon_set.name, init.track, init.startup_taint
+            )
+            for name, init in model.node_init.items()
+        },
+        unstable_nodes=UnstableNodes(
+            unstable.flaps, unstable.within, unstable.clear_after, unstable.max_share
+        ),
+        marks_unstable_nodes=model.unstable_nodes is not None
+        or any(rule.avoids_unstable_nodes for rule in enabled.values()),
+        rules=rules,
+        index=Index((position, rule.match) for position, rule in enabled.items()),
+        needs_namespace_labels=any(
+            matcher.needs_namespace_labels for matchers in matcher_lists.values() for matcher in matchers
+        ),
+    )

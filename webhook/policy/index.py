@@ -1,17 +1,20 @@
 """Finds the rules that could match a pod, so that the others cost nothing."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from webhook.policy.matchers import Candidate, Matcher
+from webhook.policy.match_fields import NAMESPACE_SELECTOR, POD_SELECTOR, texts_of
+from webhook.policy.matchers import Matcher
 from webhook.scheduling.globs import literal_prefix
 from webhook.scheduling.names import NAMESPACE_NAME
 from webhook.scheduling.requirements import Labels, Requirement
+from webhook.scheduling.subject import Subject
 
 # A matcher's field, and what a pod must have in it: a text, the (prefix,) of one, or a label's
 # key or (key, value).
 _Anchor = tuple[str, str | tuple[str, ...]]
-_SELECTORS = ("podSelector", "namespaceSelector")
+_Texts = Callable[[Subject, str], Collection[str]]
+_SELECTORS = (POD_SELECTOR, NAMESPACE_SELECTOR)
 _MOST_ANCHORS = 1024  # a longer list is a set lookup in its matcher anyway, and aliases could repeat it
 
 
@@ -38,18 +41,19 @@ class Index:
                 self._always.update(shared)
             for field, key in best or ():
                 self._tables.setdefault(field, {}).setdefault(key, []).extend(shared)
-                if field == "namespaceSelector":
+                if field == NAMESPACE_SELECTOR:
                     self._by_namespace_label.update(shared)
                 elif field not in _SELECTORS and isinstance(key, tuple):
                     self._prefix_lengths.setdefault(field, set()).add(len(key[0]))
 
-    def positions(self, pod: Candidate) -> list[int]:
+    def positions(self, pod: Subject, texts: _Texts = texts_of) -> list[int]:
+        """Those of the rules that could match the pod, in order."""
         found = set(self._always)
         for field, table in self._tables.items():
-            if field == "podSelector":
+            if field == POD_SELECTOR:
                 _look_up_labels(table, pod.labels, found)
-            elif field != "namespaceSelector":
-                for text in pod.texts(field):
+            elif field != NAMESPACE_SELECTOR:
+                for text in texts(pod, field):
                     found.update(table.get(text, ()))
                     for length in self._prefix_lengths.get(field, ()):
                         found.update(table.get((text[:length],), ()))
@@ -80,7 +84,7 @@ def _options(matcher: Matcher) -> Iterator[list[_Anchor]]:
 
 
 def _label_anchors(field: str, requirement: Requirement) -> list[_Anchor]:
-    is_name = field == "namespaceSelector" and requirement.key == NAMESPACE_NAME
+    is_name = field == NAMESPACE_SELECTOR and requirement.key == NAMESPACE_NAME
     if requirement.operator == "In" and len(requirement.values) <= _MOST_ANCHORS:
         return [
             ("namespaces", each) if is_name else (field, (requirement.key, each))

@@ -7,8 +7,7 @@ from functools import cache
 from typing import get_args
 
 from webhook.policy import models
-from webhook.policy.compiled import Policy
-from webhook.policy.compiler import compile_policy
+from webhook.policy.compiled import Policy, compile_policy
 from webhook.policy.default import DEFAULT_POLICY
 from webhook.policy.documents import MAX_EXPANDED, MIB, Block, Document, Map, Seq, decode, parse
 from webhook.policy.mistakes import InvalidError, Mistake

@@ -8,8 +8,8 @@ from webhook.policy import values
 from webhook.policy.pod_models import LabelSelector, NodeAffinity, Selective, Taint, Toleration
 from webhook.policy.validation import Model
 from webhook.policy.values import any_case
+from webhook.providers import DEFAULT_PROVIDER, PROVIDERS
 
-Provider = Literal["Zun", "Generic"]
 DaemonSetHandling = Literal["Warn", "Patch", "Ignore"]
 Track = Literal["Boot", "Readiness"]
 When = Literal["Always", "Overflow"]
@@ -22,8 +22,8 @@ class NodeLabel(Model):
 
 
 class VirtualNode(Model):
-    provider: Annotated[Provider, any_case(Provider)] = Field(
-        "Zun", description="Zun brings defaults and compatibility checks. Generic has neither."
+    provider: values.ProviderName = Field(
+        DEFAULT_PROVIDER, description="Zun brings defaults and compatibility checks. Generic has neither."
     )
     node_label: NodeLabel | None = Field(
         None, description="The label that routed pods require. For Zun, type=virtual-kubelet unless given."
@@ -51,10 +51,12 @@ class VirtualNode(Model):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.provider == "Generic" and self.node_label is None:
-            raise ValueError("the provider Generic needs a nodeLabel")
-        if self.provider == "Generic" and self.checks:
-            raise ValueError("the provider Generic has no checks")
+        provider = PROVIDERS[self.provider]
+        if provider.node_label is None and self.node_label is None:
+            raise ValueError(f"the provider {provider.name} needs a nodeLabel")
+        if unknown := [check for check in self.checks if check not in provider.checks]:
+            lacks = f"no check {unknown[0]}" if provider.checks else "no checks"
+            raise ValueError(f"the provider {provider.name} has {lacks}")
         return self
 
 

@@ -10,10 +10,10 @@ import orjson
 from pydantic import Field
 
 from webhook.policy import models
-from webhook.policy.compiled import Policy, Rule
-from webhook.policy.compiler import RuleCompiler
+from webhook.policy.compiled import Policy
 from webhook.policy.documents import Document, Map
 from webhook.policy.mistakes import MOST_SOUGHT, InvalidError, Mistake
+from webhook.policy.rules import Rule, RuleCompiler
 from webhook.policy.validation import Model, Scope, locate, validate
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY

@@ -1,21 +1,22 @@
 """The scalars of a policy. Whatever pod validation would reject is rejected here."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSchema
 
-from webhook.policy.compiled import NAMESPACE_VARIABLE
 from webhook.policy.validation import Scope
-from webhook.providers import zun
-from webhook.providers.checks import Level
+from webhook.providers import PROVIDERS
+from webhook.providers.provider import Level
 from webhook.scheduling.globs import literal_prefix
 from webhook.scheduling.names import is_dns_label, is_dns_subdomain, is_label_key, is_label_value
 from webhook.scheduling.text import quoted, suggestion
 
+NAMESPACE_VARIABLE = "$(namespace)"
 Mode = Literal["Enforce", "Audit", "Disabled"]
 
+_CHECKS = dict.fromkeys(check for provider in PROVIDERS.values() for check in provider.checks)
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h)")
 _UNIT_TYPO = re.compile(r"([0-9]{1,9}) *(?:(ms|s|m|h|d)(?:ec(?:ond)?|in(?:ute)?|our|r|ay)?s?)?")
@@ -23,7 +24,11 @@ _LABEL_RULES = "at most 63 letters, digits, -, _ and ., with a letter or digit a
 
 
 def any_case(literal: object) -> BeforeValidator:
-    choices = {choice.lower(): choice for choice in get_args(literal)}
+    return _one_of(get_args(literal))
+
+
+def _one_of(spellings: Iterable[str]) -> BeforeValidator:
+    choices = {choice.lower(): choice for choice in spellings}
 
     def canonical(value: object) -> object:
         if isinstance(value, str) and value.lower() in choices:
@@ -72,8 +77,8 @@ def _owner_kind(text: str) -> str:
 
 
 def _check_id(text: str) -> str:
-    if text.lower() not in zun.CHECKS:
-        raise ValueError(f"{quoted(text)} is not a check; {suggestion(text, zun.CHECKS)}")
+    if text.lower() not in _CHECKS:
+        raise ValueError(f"{quoted(text)} is not a check; {suggestion(text, _CHECKS)}")
     return text.lower()
 
 
@@ -145,9 +150,8 @@ Glob = Annotated[str, _meets(_is_glob, "a name or a glob with *, ? or [0-9]; giv
 NameGlob = Annotated[Glob, BeforeValidator(_lower)]
 DaemonSetGlob = Annotated[NameGlob, _meets(lambda text: "/" in text or "*" in text, "namespace/name")]
 OwnerKind = Annotated[str, _meets(str.isalnum, "a kind, such as Job"), AfterValidator(_owner_kind)]
-CheckId = Annotated[
-    str, AfterValidator(_check_id), WithJsonSchema({"type": "string", "enum": list(zun.CHECKS)})
-]
+CheckId = Annotated[str, AfterValidator(_check_id), WithJsonSchema({"type": "string", "enum": list(_CHECKS)})]
+ProviderName = Annotated[str, _one_of(PROVIDERS), WithJsonSchema({"enum": list(PROVIDERS), "type": "string"})]
 CheckLevel = Annotated[Level, any_case(Level)]
 AnyCaseMode = Annotated[Mode, any_case(Mode)]
 Duration = Annotated[

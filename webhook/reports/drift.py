@@ -4,24 +4,21 @@ A stored pod is not the one that was submitted: the scheduler has set its `nodeN
 narrowed its affinity by rules that have since changed. Fed back as it is, it would clash with its own past.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.placement.decision import Decision, Namespace
-from webhook.placement.draft import Draft, changes
 from webhook.placement.engine import place_pod
+from webhook.placement.fields import PATCHED_KEYS, gains, losses
 from webhook.policy.compiled import Policy
 from webhook.reports.preview import patched
 from webhook.scheduling import pods
-from webhook.scheduling.names import PREFERRED, RULES_ANNOTATION, Json
+from webhook.scheduling.names import RULES_ANNOTATION, Json
 from webhook.scheduling.nodes import NO_NODES, Nodes
 from webhook.scheduling.pods import EMPTY
-from webhook.scheduling.requirements import Requirement
-from webhook.scheduling.terms import Term
-from webhook.scheduling.tolerations import covers, describe
+from webhook.scheduling.tolerations import is_from_kubernetes
 
-NODE_CONDITION_TAINTS = "node.kubernetes.io/"  # Kubernetes itself sets these, and adds their tolerations
-SUBMITTED_FIELDS = ("nodeName", "affinity", "tolerations")
+SUBMITTED_FIELDS = ("nodeName", *PATCHED_KEYS)
 
 
 class Drift(NamedTuple):
@@ -71,18 +68,16 @@ def placed_spec(pod: Json, decision: Decision) -> Json:
 
 def differences(pod: Json, placed: Json, decision: Decision) -> list[str]:
     """Returns how the spec `placed` differs from the stored pod, in words that can follow "would"."""
-    has, would = _draft(pod["spec"]), _draft(placed)
-    told = _gains(has, would)
+    told = gains(pod["spec"], placed)
     # Other webhooks add things too, so a loss counts only beside a sign that the policy has changed.
     if told or {*rules_of(pod)} - {*decision.applied}:
         route = decision.route
-        kept = [*would.tolerations, *(route.node.tolerations if route else ())]  # overflow adds them later
-        told += _losses(has, would._replace(tolerations=kept))
+        kept = [
+            *(placed.get("tolerations") or ()),
+            *(route.node.tolerations if route else ()),
+        ]  # overflow adds them later
+        told += losses(pod["spec"], placed | {"tolerations": kept})
     return told
-
-
-def gains(spec: Json, patched_spec: Json) -> list[str]:
-    return _gains(_draft(spec), _draft(patched_spec))
 
 
 def as_submitted(
@@ -98,7 +93,7 @@ def as_submitted(
     submitted = _with_spec(pod, nodeName=template.get("nodeName"))
     if not rules_of(pod):
         return submitted
-    defaults = [entry for entry in pod["spec"].get("tolerations") or () if _is_from_kubernetes(entry)]
+    defaults = [entry for entry in pod["spec"].get("tolerations") or () if is_from_kubernetes(entry)]
     own = [entry for entry in template.get("tolerations") or () if entry not in defaults]
     submitted = _with_spec(submitted, tolerations=own + defaults)
     if (pods.controller_of(pod["metadata"]) or EMPTY).get("kind") == "DaemonSet":
@@ -130,59 +125,3 @@ def _with_spec(pod: Json, **fields: object) -> Json:
 
 def _spec_patch(decision: Decision) -> list[Json]:
     return [each for each in decision.patch if each["path"].startswith("/spec/")]
-
-
-def _draft(spec: Json) -> Draft:
-    preferred = pods.node_affinity(spec).get(PREFERRED) or ()
-    return Draft(spec.get("tolerations") or (), pods.required_terms(spec), preferred)
-
-
-def _gains(has: Draft, would: Draft) -> list[str]:
-    is_met = _implies(has.terms, would.terms)
-    preferred = [*has.preferred, *_missing_preferences(would, has)]
-    tolerations = [each for each in would.tolerations if not _is_covered(each, has.tolerations)]
-    return changes(has, Draft(tolerations, has.terms if is_met else would.terms, preferred))
-
-
-def _losses(has: Draft, would: Draft) -> list[str]:
-    told = [
-        f"no longer tolerate {describe(each)}"
-        for each in has.tolerations
-        if not any(covers(other, each) for other in would.tolerations)
-    ]
-    kept = _requirements(would.terms)
-    if lost := [str(each) for each in _requirements(has.terms) if each not in kept]:
-        told.append(f"no longer require {' and '.join(lost)}")
-    preferences = (Term.parse(each["preference"]) for each in _missing_preferences(has, would))
-    return told + [f"no longer prefer {each}" for each in preferences]
-
-
-def _implies(terms: Sequence[Term] | None, others: Sequence[Term] | None) -> bool:
-    if others is None or terms is None:
-        return others is None
-    return all(not term.possible or any(map(term.contains, others)) for term in terms)
-
-
-def _requirements(terms: Sequence[Term] | None) -> dict[Requirement, None]:
-    return {each: None for term in terms or () for each in term.requirements}
-
-
-def _missing_preferences(wanted: Draft, present: Draft) -> list[Json]:
-    def identity(entry: Json) -> object:
-        return entry["weight"], frozenset(Term.parse(entry["preference"]).requirements)
-
-    known = set(map(identity, present.preferred))
-    return [each for each in wanted.preferred if identity(each) not in known]
-
-
-def _is_covered(toleration: Json, tolerations: Iterable[Json]) -> bool:
-    seconds = toleration.get("tolerationSeconds")
-    return any(
-        covers(each, toleration)
-        and (not _is_from_kubernetes(each) or each.get("tolerationSeconds") == seconds)
-        for each in tolerations
-    )
-
-
-def _is_from_kubernetes(toleration: Json) -> bool:
-    return str(toleration.get("key")).startswith(NODE_CONDITION_TAINTS)

@@ -5,14 +5,15 @@ from typing import NamedTuple
 from webhook.nodes.daemons import DaemonSet
 from webhook.placement import guard
 from webhook.placement.daemonsets import place_daemon_set
-from webhook.placement.draft import Subject
-from webhook.placement.patch import spec_patch
-from webhook.policy.compiled import Policy, VirtualNode
-from webhook.reports.drift import gains
+from webhook.placement.draft import Draft
+from webhook.placement.fields import gains, spec_patch
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.reports.preview import patched
-from webhook.scheduling.budget import TooComplexError
+from webhook.scheduling.budget import Budget, TooComplexError
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node, Nodes
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.workloads import template_of, template_pointer
 
 
@@ -57,10 +58,10 @@ def _virtual_node_reached(policy: Policy, daemon_set: Json, nodes: Nodes) -> tup
 
 
 def _keeping_off(virtual: VirtualNode, pod: Subject) -> list[Json]:
+    pod.budget, draft = Budget(), Draft(pod)
     try:
-        draft = pod.begin()
-        if guard.has_nowhere_else(virtual, pod, draft):
+        if guard.has_nowhere_else(virtual, draft):
             return []
-        return spec_patch(pod, guard.kept_off(virtual, pod, draft), template_pointer("DaemonSet"))
+        return spec_patch(guard.kept_off(virtual, draft), template_pointer("DaemonSet"))
     except TooComplexError:
         return []

@@ -4,24 +4,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.placement.decision import Decision, Namespace, Step
-from webhook.placement.draft import Subject, changes
 from webhook.placement.engine import place_pod
-from webhook.policy.compiled import NAMESPACE_VARIABLE, Policy
+from webhook.placement.fields import PATCHED_KEYS, gains
+from webhook.policy.compiled import Policy
 from webhook.policy.load import with_mode
+from webhook.policy.values import NAMESPACE_VARIABLE
 from webhook.reports import drift
 from webhook.reports.anti_affinity import meant_rule
 from webhook.reports.node_groups import NodeGroup, grouped
 from webhook.reports.preview import Preview, previews_of, title_of, unknown_nodes
 from webhook.reports.surroundings import Surroundings
-from webhook.scheduling.fit import Placeable
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind
 
 TEMPLATE_STEP = "(template)"  # stands for a rule's name where a DaemonSet itself is changed or denied
 
-_PLACING_FIELDS = ("affinity", "nodeSelector", "tolerations")
+_PLACING_FIELDS = ("nodeSelector", *PATCHED_KEYS)
 _LOST_NODE = [
     {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": "NoExecute"}
     for key in ("not-ready", "unreachable")
@@ -81,7 +82,7 @@ def _explain_preview(surroundings: Surroundings, obj: Json, preview: Preview) ->
     groups = []
     if not decision.denial:
         origins = _origins(surroundings.policy, decision, namespace.name, pod)
-        groups = grouped(Placeable(spec | {"tolerations": tolerations}), surroundings, origins)
+        groups = grouped(Subject({"spec": spec | {"tolerations": tolerations}}), surroundings, origins)
     return Explanation(
         kind=preview.kind,
         namespace=namespace.name,
@@ -111,7 +112,7 @@ def explain_live(
         drifted = drift.drift_of(policy, pod, namespace, template, nodes)
         if drifted:
             differences = ["be denied"] if drifted.denial else drifted.changes
-    placeable = Placeable(pod["spec"] | {"nodeName": submitted["spec"].get("nodeName")})
+    as_scheduled = Subject({"spec": pod["spec"] | {"nodeName": submitted["spec"].get("nodeName")}})
     # The guard's work leaves no annotation, so it is still in `submitted`.
     own = {"affinity": template.get("affinity") if template else drift.submitted_field(pod, "affinity")}
     origins = _origins(policy, decision, namespace.name, submitted | {"spec": submitted["spec"] | own})
@@ -121,7 +122,7 @@ def explain_live(
         name=pod["metadata"]["name"],
         decision=decision,
         present=_present(surroundings, submitted, namespace, decision),
-        nodes=grouped(placeable, surroundings, origins),
+        nodes=grouped(as_scheduled, surroundings, origins),
         unjudged=_unjudged(pod["spec"]),
         unknown=[*surroundings.not_judged(namespace.name), *unknown_nodes(decision)],
         meant_rule=meant_rule(pod, namespace.name),
@@ -154,11 +155,8 @@ def _template_steps(preview: Preview) -> list[Step]:
         return [Step(TEMPLATE_STEP, "denied", preview.decision.denial or "")]
     if preview.pod == preview.placed:
         return []
-    before, after = (Subject(pod, preview.namespace.name).begin() for pod in (preview.pod, preview.placed))
-    if preview.pod["spec"].get("affinity") == preview.placed["spec"].get("affinity"):
-        after = after._replace(terms=before.terms)  # `changes` compares terms by identity.
     why = "a DaemonSet chooses its nodes from its template, so that is patched"
-    return [Step(TEMPLATE_STEP, "applied", why, changes(before, after))]
+    return [Step(TEMPLATE_STEP, "applied", why, gains(preview.pod["spec"], preview.placed["spec"]))]
 
 
 def _present(
@@ -190,7 +188,7 @@ def _origins(policy: Policy, decision: Decision, namespace: str, pod: Json) -> d
                     namespace if value == NAMESPACE_VARIABLE else value for value in wanted.values
                 )
                 origins.setdefault(wanted._replace(values=values), f"rule {rule.name}")
-    own = {wanted for term in Placeable(pod["spec"]).terms or () for wanted in term.requirements}
+    own = {wanted for term in Subject(pod).terms or () for wanted in term.requirements}
     for node in policy.virtual_nodes.values():
         for wanted in node.not_here.requirements.keys() - own:
             origins.setdefault(wanted, f"guard of {node.name}")

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from webhook.reports.init_states import InitState
 from webhook.reports.surroundings import Surroundings
-from webhook.scheduling.fit import Obstacle, Placeable
+from webhook.scheduling import fit
+from webhook.scheduling.fit import Obstacle
 from webhook.scheduling.names import HOSTNAME, INIT_DONE, INIT_LABEL_PREFIX
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.text import quoted
 
 
@@ -32,16 +34,16 @@ class _Answer(NamedTuple):
     weight: int
 
 
-def grouped(
-    pod: Placeable, surroundings: Surroundings, origins: Mapping[Requirement, str]
-) -> list[NodeGroup]:
+def grouped(pod: Subject, surroundings: Surroundings, origins: Mapping[Requirement, str]) -> list[NodeGroup]:
     """Returns the groups that fit, and then the others, those with the fewest obstacles first."""
     members: dict[_Answer, list[Node]] = {}
     for _, node in sorted(surroundings.nodes.items()):
-        obstacles = tuple(pod.obstacles(node))
+        obstacles = tuple(fit.obstacles(pod, node))
         inits = filter(None, map(_awaited_init, obstacles))
         states = tuple(_init_state(init, node, surroundings).text for init in inits)
-        members.setdefault(_Answer(obstacles, states, 0 if obstacles else pod.weight(node)), []).append(node)
+        members.setdefault(
+            _Answer(obstacles, states, 0 if obstacles else fit.preference(pod, node)), []
+        ).append(node)
     groups = []
     for answer, nodes in members.items():
         reasons = [

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from webhook.policy import teams
-from webhook.policy.compiled import Policy, Rule
+from webhook.policy.compiled import Policy
 from webhook.policy.documents import Seq, decode, parse
 from webhook.policy.load import default_policy, load_file, policy_data
 from webhook.policy.mistakes import InvalidError, Mistake
+from webhook.policy.rules import Rule
 from webhook.policy.validation import locate
 from webhook.reports.manifests import Manifest, read_manifests
 from webhook.reports.pitfalls.rules import pitfalls

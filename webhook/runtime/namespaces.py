@@ -24,7 +24,7 @@ _TIMEOUT = 2.0  # well within the webhook's own
 
 
 class Namespaces:
-    """Each of `listeners` is called with a namespace whose labels have changed, or that has fewer Services."""
+    """Each of `listeners` hears of a namespace whose labels have changed, or that has fewer Services."""
 
     def __init__(self, client: Client | None, live: LivePolicy, teams: Teams | None) -> None:
         self.listeners: list[Callable[[str], None]] = []

@@ -1,11 +1,13 @@
 """Whether a pod may run on a node, by its selectors, required terms and tolerations."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from webhook.scheduling import pods
-from webhook.scheduling.names import PREFERRED, Json
+from webhook.scheduling.names import PREFERRED
 from webhook.scheduling.nodes import Node
-from webhook.scheduling.requirements import Labels, Requirement
+from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.terms import Term
 from webhook.scheduling.tolerations import describe, untolerated
 
@@ -18,53 +20,52 @@ class Obstacle(NamedTuple):
     wanted: tuple[Requirement, ...] = ()  # the node fails them all; with several, one from each term
 
 
-class Placeable:
-    """A pod's scheduling fields, parsed once for all nodes."""
+def obstacles(pod: Subject, node: Node) -> list[Obstacle]:
+    """All that keeps the pod off the node. It fits if there is nothing."""
+    if pod.node_name and node.name != pod.node_name:
+        return [Obstacle("nodeName", f"the pod's nodeName is {pod.node_name}")]
+    unmet = pod.selector.unmet(node.name, node.labels) if pod.selector else ()
+    of_selector = [Obstacle("nodeSelector", f"needs {wanted}", (wanted,)) for wanted in unmet]
+    return of_selector + _of_terms(pod.terms, node) + _of_taints(pod, node)
 
-    def __init__(self, spec: Json) -> None:
-        self.node_name: str = spec.get("nodeName") or ""
-        self.selector = pods.selector_term(spec)
-        self.terms = pods.required_terms(spec)
-        self._tolerations = spec.get("tolerations") or ()
-        self._preferred = [
-            (each.get("weight") or 0, Term.parse(each.get("preference") or pods.EMPTY))
-            for each in pods.node_affinity(spec).get(PREFERRED) or ()
-        ]
 
-    def obstacles(self, node: Node) -> list[Obstacle]:
-        name, labels = node.name, node.labels
-        if self.node_name and name != self.node_name:
-            return [Obstacle("nodeName", f"the pod's nodeName is {self.node_name}")]
-        unmet = self.selector.unmet(name, labels) if self.selector else ()
-        found = [Obstacle("nodeSelector", f"needs {each}", (each,)) for each in unmet]
-        return found + self._of_terms(name, labels) + self._of_taints(node)
+def preference(pod: Subject, node: Node) -> int:
+    """The sum of the weights of the pod's preferred terms that the node meets."""
+    return sum(weight for weight, term in pod.once(_preferred) if term.admits(node.name, node.labels))
 
-    def weight(self, node: Node) -> int:
-        name, labels = node.name, node.labels
-        return sum(weight for weight, term in self._preferred if term.admits(name, labels))
 
-    def _of_terms(self, name: str, labels: Labels) -> list[Obstacle]:
-        if self.terms is None:
-            return []
-        by_term = [term.unmet(name, labels) for term in self.terms if term.possible]
-        if not by_term:
-            return [Obstacle("nodeAffinity", "no node can meet the pod's nodeAffinity")]
-        if not all(by_term):
-            return []
-        if common := [each for each in by_term[0] if all(each in unmet for unmet in by_term)]:
-            return [Obstacle("nodeAffinity", f"needs {each}", (each,)) for each in common]
-        wanted = tuple(dict.fromkeys(unmet[0] for unmet in by_term))
-        text = " or ".join([*map(str, wanted[:3]), *(["..."] if wanted[3:] else [])])
-        return [Obstacle("nodeAffinity", f"needs {text}", wanted)]
+def _preferred(pod: Subject) -> list[tuple[int, Term]]:
+    return [
+        (entry.get("weight") or 0, Term.parse(entry.get("preference") or pods.EMPTY))
+        for entry in pods.node_affinity(pod.spec).get(PREFERRED) or ()
+    ]
 
-    def _of_taints(self, node: Node) -> list[Obstacle]:
-        taints = [*node.taints, _CORDON] if node.is_cordoned else node.taints
-        if self.node_name:  # No scheduler sees the pod, and the kubelet minds only these.
-            taints = [each for each in taints if each.get("effect") == "NoExecute"]
-        found = (
-            Obstacle("cordon", "is cordoned")
-            if each.get("key") == _CORDON["key"]
-            else Obstacle("taint", f"has the taint {describe(each)}")
-            for each in untolerated(self._tolerations, taints)
-        )
-        return list(dict.fromkeys(found))
+
+def _of_terms(terms: Sequence[Term] | None, node: Node) -> list[Obstacle]:
+    if terms is None:
+        return []
+    by_term = [term.unmet(node.name, node.labels) for term in terms if term.possible]
+    if not by_term:
+        return [Obstacle("nodeAffinity", "no node can meet the pod's nodeAffinity")]
+    if not all(by_term):
+        return []
+    if common := [wanted for wanted in by_term[0] if all(wanted in unmet for unmet in by_term)]:
+        return [Obstacle("nodeAffinity", f"needs {wanted}", (wanted,)) for wanted in common]
+    one_of_each = tuple(dict.fromkeys(unmet[0] for unmet in by_term))
+    text = " or ".join(map(str, one_of_each[:3]))
+    if len(one_of_each) > 3:
+        text += " or ..."
+    return [Obstacle("nodeAffinity", f"needs {text}", one_of_each)]
+
+
+def _of_taints(pod: Subject, node: Node) -> list[Obstacle]:
+    taints = [*node.taints, _CORDON] if node.is_cordoned else node.taints
+    if pod.node_name:  # No scheduler sees the pod, and the kubelet minds only these.
+        taints = [taint for taint in taints if taint.get("effect") == "NoExecute"]
+    found = (
+        Obstacle("cordon", "is cordoned")
+        if taint.get("key") == _CORDON["key"]
+        else Obstacle("taint", f"has the taint {describe(taint)}")
+        for taint in untolerated(pod.spec.get("tolerations") or (), taints)
+    )
+    return list(dict.fromkeys(found))

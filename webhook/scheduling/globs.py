@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-from webhook.scheduling.budget import Budget
+from webhook.scheduling.budget import CHARACTERS_IN_A_STEP, LOOK_UP, Budget
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -35,7 +35,7 @@ class Globs:
 
     def match_any(self, texts: Iterable[str], budget: Budget) -> bool:
         for text in texts:
-            budget.spend(3 + self._wildcard_length * (1 + len(text) // 32))
+            budget.spend(LOOK_UP + self._wildcard_length * (1 + len(text) // CHARACTERS_IN_A_STEP))
             if self.match(text):
                 return True
         return False

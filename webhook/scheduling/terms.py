@@ -2,12 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 
-from webhook.scheduling.budget import Budget, TooComplexError
+from webhook.scheduling.budget import (
+    ADD,
+    BUILD_TERM,
+    BYTES_IN_A_STEP,
+    CALL,
+    COPIES_IN_A_STEP,
+    JUDGE_KEY,
+    LOOK_UP,
+    Budget,
+    TooComplexError,
+)
 from webhook.scheduling.names import Json
 from webhook.scheduling.requirements import Labels, Requirement, can_hold_together
 
 MAX_TERMS = 256
-_PRODUCT_STEPS = 60  # what it costs to build one term, whatever its size
+_REQUIREMENT_BYTES = 40  # of JSON, without its key and values
+_VALUE_BYTES = 3  # two quotes and a comma
 
 _Groups = dict[tuple[str, bool], list[Requirement]]
 
@@ -28,13 +39,13 @@ class Term:
 
     @property
     def weight(self) -> int:
-        """The steps that it takes to write the term out once more: one for 8 bytes of JSON."""
+        """The steps that it takes to write the term out once more."""
         if not self._weight:
             sizes = (
-                40 + len(key) + sum(map(len, values)) + 3 * len(values)
+                _REQUIREMENT_BYTES + len(key) + sum(map(len, values)) + _VALUE_BYTES * len(values)
                 for key, _, values, _ in self.requirements
             )
-            self._weight = sum(sizes) // 8
+            self._weight = sum(sizes) // BYTES_IN_A_STEP
         return self._weight
 
     @classmethod
@@ -62,7 +73,7 @@ class Term:
 
     def joined(self, other: "Term", budget: Budget) -> "Term":
         """Both at once. Only the keys of `other` are judged anew."""
-        budget.spend(_PRODUCT_STEPS + len(self.requirements) // 4 + 10 * len(other.requirements))
+        budget.spend(BUILD_TERM + len(self.requirements) // COPIES_IN_A_STEP + ADD * len(other.requirements))
         added = {each: raw for each, raw in other.requirements.items() if each not in self.requirements}
         by_key = dict(self._by_key)
         possible = self.possible and other.possible
@@ -118,9 +129,9 @@ def _holds(group: list[Requirement], budget: Budget | None) -> bool:
     if len(group) == 1 and group[0].operator != "Lt" and group[0].operator != "Gt":
         return True
     if budget:
-        # Judging a key tries each listed value on each requirement.
+        # Judging a key hashes and compares each listed value for each requirement.
         listed = min((len(each.values) for each in group if each.operator == "In"), default=0)
-        budget.spend(20 + len(group) * (1 + 2 * listed))
+        budget.spend(JUDGE_KEY + len(group) * (1 + 2 * listed))
     return can_hold_together(group)
 
 
@@ -137,7 +148,7 @@ def is_open(term: Term, fixed: Term | None, budget: Budget | None = None) -> boo
     if fixed is None:
         return term.possible
     if budget:
-        budget.spend(5 + min(len(term.requirements), len(fixed.requirements)))
+        budget.spend(CALL + min(len(term.requirements), len(fixed.requirements)))
     return term.possible and term.clash(fixed, budget) is None
 
 
@@ -152,7 +163,7 @@ def narrow(
         return [each for each in alternatives if is_open(each, fixed, budget)] or None
     result: list[Term] = []
     any_open = changed = False
-    lookups = sum(3 + len(each.requirements) for each in alternatives)
+    lookups = sum(LOOK_UP + len(each.requirements) for each in alternatives)
     for term in terms:
         budget.spend(lookups)
         term_is_open = is_open(term, fixed, budget)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from webhook.scheduling.names import Json
 
+NODE_CONDITION_TAINTS = "node.kubernetes.io/"
 # Gt and Lt read a number more strictly than a node selector does: no leading zero, and no plus.
 _DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
@@ -75,3 +76,8 @@ def describe(entry: Json) -> str:
     if (seconds := entry.get("tolerationSeconds")) is not None:
         text += f" for {seconds}s"
     return str(text)
+
+
+def is_from_kubernetes(entry: Json) -> bool:
+    """Whether a taint or a toleration is for a node's condition. Kubernetes itself adds those."""
+    return str(entry.get("key")).startswith(NODE_CONDITION_TAINTS)

@@ -38,7 +38,7 @@ class Admission:
     ) -> None:
         self._live, self._namespaces, self._nodes = live, namespaces, nodes or NodeLookup(None)
         self._policies = PolicyJudge(team_policies, configmap)
-        self._own_namespace = configmap[0] if configmap else None
+        self._own_namespace = configmap[0] if configmap and configmap[1] else None
 
     async def decide(self, path: str, review: Review) -> Decision:
         if review.namespace == self._own_namespace and _is_ushers_pod(review):

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import orjson
 
-from webhook.policy.compiled import Policy, VirtualNode
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.reports.audit.volumes import Volume
-from webhook.scheduling.fit import Placeable
+from webhook.scheduling import fit
 from webhook.scheduling.names import REQUIRED, Json
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.resources import pod_requests
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.text import counted
 
 _PLACEMENT_FIELDS = ("nodeName", "nodeSelector", "tolerations")
@@ -55,7 +57,7 @@ class Fit:
     """Which nodes a next pod would fit, with the volumes that it mounts. Free room does not count."""
 
     def __init__(self, spec: Json, volumes: Sequence[Volume], nodes: Nodes) -> None:
-        self._placeable, self._volumes, self._nodes = Placeable(spec), volumes, nodes
+        self._pod, self._volumes, self._nodes = Subject({"spec": spec}), volumes, nodes
 
     def nodes(self) -> Iterator[Node]:
         return (node for node in self._nodes.values() if self._obstacle(node) is None)
@@ -75,7 +77,7 @@ class Fit:
         return "; ".join(told) or "the cluster has none"
 
     def _obstacle(self, node: Node) -> str | None:
-        if obstacles := self._placeable.obstacles(node):
+        if obstacles := fit.obstacles(self._pod, node):
             return obstacles[0].text
         for volume in self._volumes:
             if not volume.reaches(node):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from webhook.nodes.excluded import exclusions
 from webhook.placement.decision import Namespace
-from webhook.policy.compiled import Policy, Rule
+from webhook.policy.compiled import Policy
 from webhook.policy.load import with_mode
+from webhook.policy.rules import Rule
 from webhook.scheduling.names import EXCLUDED_LABEL_PREFIX, INIT_DONE, INIT_LABEL_PREFIX
 from webhook.scheduling.nodes import Nodes
 

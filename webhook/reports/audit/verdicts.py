@@ -7,7 +7,7 @@ import orjson
 
 from webhook.placement.decision import Decision, Namespace
 from webhook.placement.engine import place_pod
-from webhook.placement.guard import provider_findings
+from webhook.placement.guard import failed_checks
 from webhook.policy.compiled import Policy
 from webhook.reports import drift
 from webhook.reports.audit.next_pod import NextPod
@@ -78,7 +78,7 @@ def provider_problem(policy: Policy, nodes: Nodes, pod: Json, namespace: Namespa
     name = pod["spec"].get("nodeName")
     for virtual in policy.guarded_nodes:
         is_there = policy.is_node_of(virtual, nodes[name]) if name in nodes else name in virtual.node_names
-        if is_there and (failed := provider_findings(virtual, pod, namespace)):
+        if is_there and (failed := failed_checks(virtual, pod, namespace)):
             return f'cannot run on the virtual node "{name}": {". ".join(map(str, failed))}'
     return None
 
@@ -91,6 +91,6 @@ def _admit(scenario: Scenario, pod: Json, namespace: Namespace) -> tuple[Verdict
         return Verdict("denied", f"would be denied: {decision.denial}", rules, None), decision, pod["spec"]
     placed, route = drift.placed_spec(pod, decision), decision.route
     overflows_to = None
-    if route and route.is_overflow and not provider_findings(route.node, pod, namespace):
+    if route and route.is_overflow and not failed_checks(route.node, pod, namespace):
         overflows_to = route.node
     return Verdict(None, "", rules, NextPod.of(placed, overflows_to)), decision, placed

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from webhook.cluster.client import Client
 from webhook.placement.decision import Namespace
-from webhook.placement.guard import provider_findings
-from webhook.policy.compiled import Policy, VirtualNode
-from webhook.providers import checks
+from webhook.placement.guard import failed_checks
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
+from webhook.providers.provider import FailedCheck
 from webhook.reports.commands import Commands
 from webhook.reports.doctor.findings import DoctorFinding, Id, some
 from webhook.scheduling.names import Json
@@ -27,7 +28,7 @@ class _BoundPod(NamedTuple):
     namespace: str
     name: str
     owner: tuple[str, str] | None  # the kind and name of its controller
-    failed_checks: Sequence[checks.Finding]
+    failed_checks: Sequence[FailedCheck]
     provider_error: str | None
     pending_for: timedelta
     has_status: bool  # The provider has reported on it.
@@ -53,9 +54,9 @@ async def check_pods(
 def _read(pod: Json, virtuals: Sequence[VirtualNode], now: datetime) -> _BoundPod:
     metadata, status = pod["metadata"], pod.get("status") or EMPTY
     controller = controller_of(metadata)
-    failed: list[checks.Finding] = []
+    failed: list[FailedCheck] = []
     if virtuals and status.get("phase") not in ("Succeeded", "Failed"):
-        failed += provider_findings(virtuals[0], pod, Namespace(metadata["namespace"]))
+        failed += failed_checks(virtuals[0], pod, Namespace(metadata["namespace"]))
     error = None
     if status.get("reason") == "ProviderFailed":
         error = shortened(status.get("message") or "no reason given", 300)

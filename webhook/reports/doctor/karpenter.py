@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from webhook.cluster.client import Client
-from webhook.policy.compiled import Rule
+from webhook.policy.rules import Rule
 from webhook.reports.doctor.findings import DoctorFinding, some
 from webhook.reports.doctor.rules import RuleInUse, excluded_hosts
 from webhook.scheduling.names import HOSTNAME

@@ -8,7 +8,8 @@ from webhook.cluster.client import Client
 from webhook.placement import overflow
 from webhook.placement.decision import Namespace
 from webhook.placement.places import places_taken
-from webhook.policy.compiled import Policy, VirtualNode
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.reports.commands import Commands
 from webhook.reports.doctor.findings import DoctorFinding
 from webhook.reports.doctor.policies import Teams, find_lease

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from webhook.cluster.client import Client
-from webhook.policy.compiled import Policy, Rule, VirtualNode
-from webhook.providers import zun
+from webhook.policy.compiled import Policy
+from webhook.policy.rules import Rule
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.reports.doctor.findings import CannotCheckError, DoctorFinding, some
 from webhook.reports.doctor.rules import may_match, routes_to
 from webhook.reports.doctor.survey import Pods
@@ -14,6 +15,7 @@ from webhook.reports.lookups import read_service_links
 from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Nodes
+from webhook.scheduling.subject import Subject
 
 _PLAIN_SPEC = {"containers": [{"name": "main", "image": "nginx"}]}
 
@@ -107,7 +109,7 @@ async def check_service_links(
 
 def _is_too_much(link_bytes: int, virtual: VirtualNode) -> bool:
     """Whether even a pod with no variables of its own fails a check that is not ignored."""
-    failed = zun.findings({}, _PLAIN_SPEC, "default", link_bytes)
+    failed = virtual.provider.run_checks(Subject({"spec": _PLAIN_SPEC}, "default", service_links=link_bytes))
     about_links = (finding for finding in failed if finding.field == "spec.enableServiceLinks")
     return any(virtual.checks[finding.check] != "Ignore" for finding in about_links)
 

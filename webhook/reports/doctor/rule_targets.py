@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from webhook.policy.compiled import NAMESPACE_VARIABLE, Policy
+from webhook.policy.compiled import Policy
+from webhook.policy.values import NAMESPACE_VARIABLE
 from webhook.reports.doctor.findings import DoctorFinding, some
 from webhook.reports.doctor.rules import RuleInUse, excluded_hosts
 from webhook.scheduling.globs import Globs

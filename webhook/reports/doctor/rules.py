@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from webhook.policy.compiled import Policy, Rule, VirtualNode
+from webhook.policy.compiled import Policy
 from webhook.policy.matchers import Matcher
+from webhook.policy.rules import Rule
 from webhook.policy.teams import TeamRules
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling.names import HOSTNAME, Json
 from webhook.scheduling.pods import namespace_labels
 from webhook.scheduling.requirements import first_unmet

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from webhook.policy.compiled import Policy, VirtualNode
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.reports.commands import Commands
 from webhook.reports.doctor.findings import DoctorFinding, Id, some
 from webhook.reports.doctor.rules import routes_to

@@ -1,12 +1,14 @@
 """Whether one matcher holds for every pod that another does. In doubt, the answer is no."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from webhook.policy.compiled import Rule
-from webhook.policy.matchers import Candidate, Matcher
+from webhook.policy.index import Index
+from webhook.policy.matchers import Matcher
+from webhook.policy.rules import Rule
 from webhook.scheduling.globs import Globs, literal_prefix
 from webhook.scheduling.names import NAMESPACE_NAME
 from webhook.scheduling.requirements import Requirement, can_hold_together
+from webhook.scheduling.subject import Subject
 
 MOST_COMPARED = 30  # keeps the work linear in the size of a policy; past it, a warning may be missed
 
@@ -49,16 +51,13 @@ def _implies(selector: Sequence[Requirement], wanted: Requirement) -> bool:
     return not can_hold_together([opposite, *(held for held in selector if held.key == wanted.key)])
 
 
-class SamplePod(Candidate):
-    """Stands for a matcher's pods, so that the index can name the rules that may match them too."""
-
-    def __init__(self, matcher: Matcher) -> None:
-        labels, namespace_labels = _labels_for(matcher.pod_selector), _labels_for(matcher.namespace_selector)
-        super().__init__({"labels": labels}, {}, namespace_labels.get(NAMESPACE_NAME, ""), namespace_labels)
-        self._patterns = {field: globs.patterns[:1] for field, globs in matcher.globs}
-
-    def texts(self, field: str) -> Collection[str]:
-        return self._patterns.get(field, (self.namespace,))
+def rules_near(matcher: Matcher, index: Index) -> list[int]:
+    """The positions of the rules that may match a sample of the matcher's pods too."""
+    labels, namespace_labels = _labels_for(matcher.pod_selector), _labels_for(matcher.namespace_selector)
+    namespace = namespace_labels.get(NAMESPACE_NAME, "")
+    sample = Subject({"metadata": {"labels": labels}, "spec": {}}, namespace, namespace_labels)
+    patterns = {field: globs.patterns[:1] for field, globs in matcher.globs}
+    return index.positions(sample, lambda _pod, field: patterns.get(field, (namespace,)))
 
 
 def _labels_for(selector: Sequence[Requirement]) -> dict[str, str]:

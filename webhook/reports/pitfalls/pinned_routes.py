@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice, product
 
-from webhook.policy.compiled import Route, Rule
 from webhook.policy.matchers import Matcher
-from webhook.providers import zun
+from webhook.policy.rules import Route, Rule
 from webhook.reports.pitfalls.overlap import MOST_COMPARED, covers, covers_pattern, is_covered
 from webhook.reports.pitfalls.single_rule import why_impossible
 from webhook.scheduling.globs import Globs
@@ -52,7 +51,9 @@ def _unmet_in(term: Term, route: Route) -> Requirement | None:
     # Only Zun's labels are known. Ignore says that the node was given more.
     if virtual.checks.get("node-labels", "Ignore") == "Ignore":
         return None
-    return next((wanted for wanted in term.requirements if zun.lacks_label(wanted, virtual.label)), None)
+    return next(
+        (wanted for wanted in term.requirements if virtual.provider.lacks_label(wanted, virtual.label)), None
+    )
 
 
 def _shares_pods(pin: Rule, router: Rule) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from webhook.policy.compiled import Rule
 from webhook.policy.index import Index
 from webhook.policy.matchers import Matcher
-from webhook.reports.pitfalls.overlap import MOST_COMPARED, SamplePod, covers
+from webhook.policy.rules import Rule
+from webhook.reports.pitfalls.overlap import MOST_COMPARED, covers, rules_near
 from webhook.reports.pitfalls.pinned_routes import pinned_routes
 from webhook.reports.pitfalls.single_rule import (
     contradiction,
@@ -41,7 +41,7 @@ def pitfalls(rules: Sequence[Rule], namespace: str | None = None) -> Iterator[tu
         if namespace and not rule.is_team_rule:
             continue
         match = as_matched[position].match
-        others = (other for other in index.positions(SamplePod(match[0])) if other != position)
+        others = (other for other in rules_near(match[0], index) if other != position)
         wider = [
             other for other in islice(others, MOST_COMPARED) if covers(rules[other], match, rule.except_)
         ]

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from webhook.policy.compiled import NAMESPACE_VARIABLE, Rule
 from webhook.policy.matchers import Matcher
+from webhook.policy.rules import Rule
+from webhook.policy.values import NAMESPACE_VARIABLE
 from webhook.reports.pitfalls.overlap import MOST_COMPARED, is_covered
 from webhook.scheduling.terms import Term
 from webhook.scheduling.text import quoted

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from webhook.providers.checks import Finding
+from webhook.providers.provider import FailedCheck
 from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY, is_zero
 
@@ -30,59 +30,65 @@ _ANONYMOUS = "Zun ignores it and runs the image as it is"
 _REAL_NODE = "run the pod on a real node"
 
 
-def container_findings(spec: Json, found: list[Finding]) -> None:
+def check_container(spec: Json, found: list[FailedCheck]) -> None:
     for index, container in enumerate(spec.get("containers") or ()):
         path = f"spec.containers[{index}]"
         for field, value in container.items():
             if value and field in _DROPPED:
                 check, effect, remedy = _DROPPED[field]
-                found.append(Finding(check, f"{path}.{field}", effect, remedy))
-        found += _image_findings(container, path)
+                found.append(FailedCheck(check, f"{path}.{field}", effect, remedy))
+        found += _check_image(container, path)
         if container.get("restartPolicy") in ("Never", "OnFailure"):
-            found.append(Finding("restart-policy", f"{path}.restartPolicy", *NO_RESTARTS))
+            found.append(FailedCheck("restart-policy", f"{path}.restartPolicy", *NO_RESTARTS))
         if resources := container.get("resources"):
-            found += resource_findings(resources, path, is_sent=True)
+            found += check_resource(resources, path, is_sent=True)
         if security := container.get("securityContext"):
-            found += security_findings(security, f"{path}.securityContext")
+            found += check_security(security, f"{path}.securityContext")
         for port in container.get("ports") or ():
             if port.get("hostPort"):
-                found.append(Finding("host-access", f"{path}.ports.hostPort", "Zun opens no host port"))
+                found.append(FailedCheck("host-access", f"{path}.ports.hostPort", "Zun opens no host port"))
         if container.get("env") or container.get("envFrom"):
-            found += _env_findings(container, path)
+            found += _check_env(container, path)
         if container.get("command") or container.get("args"):
-            found += _variable_findings(container, path, spec.get("enableServiceLinks") is not False)
+            found += _check_variable(container, path, spec.get("enableServiceLinks") is not False)
     # These never run, but their env is resolved and the scheduler counts their requests.
     for index, container in enumerate(spec.get("initContainers") or ()):
         path = f"spec.initContainers[{index}]"
-        found += (each for each in _env_findings(container, path) if each.check == "status-env")
-        found += resource_findings(container.get("resources") or EMPTY, path, is_sent=False)
+        found += (each for each in _check_env(container, path) if each.check == "status-env")
+        found += check_resource(container.get("resources") or EMPTY, path, is_sent=False)
 
 
-def _image_findings(container: Json, path: str) -> Iterator[Finding]:
+def _check_image(container: Json, path: str) -> Iterator[FailedCheck]:
     image = container.get("image") or ""
     if "@" in image:
         effect = "Zun's Docker driver pulls the tag, not the digest"
-        yield Finding("image", f"{path}.image", effect, "use a tag that never moves")
+        yield FailedCheck("image", f"{path}.image", effect, "use a tag that never moves")
     if container.get("imagePullPolicy") == "Never":
-        yield Finding("image", f"{path}.imagePullPolicy", "Zun pulls anyway", "push the image to a registry")
+        yield FailedCheck(
+            "image", f"{path}.imagePullPolicy", "Zun pulls anyway", "push the image to a registry"
+        )
 
 
-def resource_findings(resources: Json, path: str, is_sent: bool) -> Iterator[Finding]:
+def check_resource(resources: Json, path: str, is_sent: bool) -> Iterator[FailedCheck]:
     requests, limits = resources.get("requests") or EMPTY, resources.get("limits") or EMPTY
     if limits and is_sent:
         effect = "any limit crashes the Zun provider"
-        yield Finding("limits", f"{path}.resources.limits", effect, "remove it, and any LimitRange default")
+        yield FailedCheck(
+            "limits", f"{path}.resources.limits", effect, "remove it, and any LimitRange default"
+        )
     if (requests or limits) and is_sent:
-        yield Finding("requests", f"{path}.resources.requests", "Zun reserves nothing", "do not rely on them")
+        yield FailedCheck(
+            "requests", f"{path}.resources.requests", "Zun reserves nothing", "do not rely on them"
+        )
     # A limit without a request becomes one.
     for name, quantity in (limits | requests).items():
         if name not in ("cpu", "memory") and not is_zero(quantity):
             effect = "the Zun node has none, so the pod stays Pending"
             kind = "requests" if name in requests else "limits"
-            yield Finding("extended-resources", f"{path}.resources.{kind}[{name}]", effect)
+            yield FailedCheck("extended-resources", f"{path}.resources.{kind}[{name}]", effect)
 
 
-def _env_findings(container: Json, path: str) -> Iterator[Finding]:
+def _check_env(container: Json, path: str) -> Iterator[FailedCheck]:
     in_clear = (
         "Zun stores the Secret's value in clear, and corrupts one that is binary",
         "use a real node for secrets",
@@ -92,22 +98,22 @@ def _env_findings(container: Json, path: str) -> Iterator[Finding]:
         if not source:
             if not variable.get("value"):
                 effect = "Zun omits an empty value, so the image's default wins"
-                yield Finding("env", f"{path}.env[{variable.get('name')}]", effect, "give it a value")
+                yield FailedCheck("env", f"{path}.env[{variable.get('name')}]", effect, "give it a value")
         elif reference := source.get("fieldRef"):
             if (reference.get("fieldPath") or "").startswith("status."):
                 effect = "the provider cannot resolve status fields, so the pod stays Pending"
-                yield Finding("status-env", f"{path}.env[{variable.get('name')}]", effect)
+                yield FailedCheck("status-env", f"{path}.env[{variable.get('name')}]", effect)
         elif source.get("secretKeyRef"):
-            yield Finding("env", f"{path}.env[{variable.get('name')}]", *in_clear)
+            yield FailedCheck("env", f"{path}.env[{variable.get('name')}]", *in_clear)
         elif not source.get("configMapKeyRef"):
             effect = "the provider omits this kind of variable"
-            yield Finding("env", f"{path}.env[{variable.get('name')}]", effect, "give it a plain value")
+            yield FailedCheck("env", f"{path}.env[{variable.get('name')}]", effect, "give it a plain value")
     for source in container.get("envFrom") or ():
         if source.get("secretRef"):
-            yield Finding("env", f"{path}.envFrom", *in_clear)
+            yield FailedCheck("env", f"{path}.envFrom", *in_clear)
 
 
-def _variable_findings(container: Json, path: str, has_service_links: bool) -> Iterator[Finding]:
+def _check_variable(container: Json, path: str, has_service_links: bool) -> Iterator[FailedCheck]:
     """A kubelet expands `$(NAME)` and turns `$$` into `$`. Zun passes both on as they are written."""
     for field in ("command", "args"):
         text = "\n".join(container.get(field) or ())
@@ -118,13 +124,13 @@ def _variable_findings(container: Json, path: str, has_service_links: bool) -> I
         expanded = [name for name in used if name in declared or _is_service_link(name, has_service_links)]
         where, remedy = f"{path}.{field}", "let a shell expand it"
         if expanded:
-            yield Finding("command-variables", where, f"Zun does not expand $({min(expanded)})", remedy)
+            yield FailedCheck("command-variables", where, f"Zun does not expand $({min(expanded)})", remedy)
         elif "" in used:
-            yield Finding(
+            yield FailedCheck(
                 "command-variables", where, "Zun does not turn $$ into $", "write the text without $$"
             )
         elif used and container.get("envFrom"):
-            yield Finding("command", where, "Zun does not expand variables from envFrom", remedy)
+            yield FailedCheck("command", where, "Zun does not expand variables from envFrom", remedy)
 
 
 def _is_service_link(name: str, has_service_links: bool) -> bool:
@@ -133,22 +139,24 @@ def _is_service_link(name: str, has_service_links: bool) -> bool:
     return (has_service_links or name.startswith("KUBERNETES_")) and _SERVICE_LINK.fullmatch(name) is not None
 
 
-def security_findings(context: Json, path: str) -> Iterator[Finding]:
+def check_security(context: Json, path: str) -> Iterator[FailedCheck]:
     """For a pod or a container. A value that restricts nothing loses nothing."""
     for field, value in context.items():
         if value is None:
             continue
         if field == "capabilities":
             if value.get("add"):
-                yield Finding("host-access", f"{path}.capabilities.add", "Zun grants none", _REAL_NODE)
+                yield FailedCheck("host-access", f"{path}.capabilities.add", "Zun grants none", _REAL_NODE)
             if value.get("drop"):
-                yield Finding("security-context", f"{path}.capabilities.drop", _ANONYMOUS, can_be_waived=True)
+                yield FailedCheck(
+                    "security-context", f"{path}.capabilities.drop", _ANONYMOUS, can_be_waived=True
+                )
         elif field in ("privileged", "sysctls") and value:
-            yield Finding("host-access", f"{path}.{field}", "Zun drops it", _REAL_NODE)
+            yield FailedCheck("host-access", f"{path}.{field}", "Zun drops it", _REAL_NODE)
         elif field in ("fsGroup", "supplementalGroups") and value != []:
-            yield Finding("other", f"{path}.{field}", "Zun adds no groups")
+            yield FailedCheck("other", f"{path}.{field}", "Zun adds no groups")
         elif _restricts(field, value):
-            yield Finding("security-context", f"{path}.{field}", _ANONYMOUS, can_be_waived=True)
+            yield FailedCheck("security-context", f"{path}.{field}", _ANONYMOUS, can_be_waived=True)
 
 
 def _restricts(field: str, value: object) -> bool:

@@ -1,85 +1,64 @@
-"""Validated models to their compiled form."""
+"""A rule of a valid policy, in the form that the engine reads, and how it is made from its model."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
-from webhook.policy import compiled, models, pod_models
-from webhook.policy.compiled import NAMESPACE_VARIABLE, Clause
-from webhook.policy.index import Index
+from webhook.policy import models, pod_models
+from webhook.policy.match_fields import GLOB_FIELDS, NAMESPACE_SELECTOR, POD_SELECTOR
 from webhook.policy.matchers import Matcher
-from webhook.providers import zun
+from webhook.policy.values import NAMESPACE_VARIABLE
+from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling import names
 from webhook.scheduling.globs import Globs
 from webhook.scheduling.names import Json
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.systems import os_requirements
 from webhook.scheduling.terms import Term
-from webhook.scheduling.tolerations import toleration_for
 
 S = TypeVar("S")
 T = TypeVar("T")
 
 
-def compile_policy(model: models.Policy, text: str, rule_lines: Sequence[int]) -> compiled.Policy:
-    nodes = {name: _virtual_node(name, node) for name, node in model.virtual_nodes.items()}
-    compiler = RuleCompiler()
-    rules = [compiler.cluster_rule(*each, nodes) for each in zip(model.rules, rule_lines, strict=True)]
-    enabled = {position: rule for position, rule in enumerate(rules) if rule.mode != "Disabled"}
-    matcher_lists = {id(each): each for rule in enabled.values() for each in (rule.match, rule.except_)}
-    unstable = model.unstable_nodes or models.UnstableNodes.model_validate({})
-    return compiled.Policy(
-        text=text,
-        hash=hashlib.sha256(text.encode()).hexdigest()[:12],
-        mode=model.mode,
-        virtual_nodes=nodes,
-        guarded_nodes=[node for node in nodes.values() if node.checks],
-        node_inits={
-            name: compiled.NodeInit(
-                name, init.daemon_set.namespace, init.daemon_set.name, init.track, init.startup_taint
-            )
-            for name, init in model.node_init.items()
-        },
-        unstable_nodes=compiled.UnstableNodes(
-            unstable.flaps, unstable.within, unstable.clear_after, unstable.max_share
-        ),
-        marks_unstable_nodes=model.unstable_nodes is not None
-        or any(rule.avoids_unstable_nodes for rule in enabled.values()),
-        rules=rules,
-        index=Index((position, rule.match) for position, rule in enabled.items()),
-        needs_namespace_labels=any(
-            matcher.needs_namespace_labels for matchers in matcher_lists.values() for matcher in matchers
-        ),
-    )
+class Clause(NamedTuple):
+    """What one action requires of the node: one of `alternatives`."""
+
+    action: str  # its key in the policy
+    alternatives: Sequence[Term]
+    uses_namespace: bool = False
+    names_os: bool = False
+    exclude_nodes: Globs | None = None  # the names that its label stands for
 
 
-def _virtual_node(name: str, model: models.VirtualNode | None) -> compiled.VirtualNode:
-    model = model or models.VirtualNode.model_validate({})
-    is_zun = model.provider == "Zun"
-    label = Requirement.equal(**(model.node_label.model_dump() if model.node_label else zun.NODE_LABEL))
-    node_names = frozenset([zun.NODE_NAME] if is_zun and model.node_names is None else model.node_names or ())
-    taints = [zun.TAINT] if is_zun and model.taints is None else [t.model_dump() for t in model.taints or ()]
-    not_here = label._replace(operator="NotIn")
-    other_names = [Requirement("metadata.name", "NotIn", node_names, is_field=True)]
-    other_names.append(Requirement(names.HOSTNAME, "NotIn", node_names))
-    return compiled.VirtualNode(
-        name=name,
-        provider=model.provider,
-        label=label,
-        node_names=node_names,
-        taints=taints,
-        tolerations=[toleration_for(taint) for taint in taints],
-        checks=zun.CHECKS | {check: level for check, level in model.checks.items() if level}
-        if is_zun
-        else {},
-        daemon_sets=model.daemon_sets,
-        allow_daemon_sets=Globs(model.allow_daemon_sets),
-        max_overflow_pods=model.max_overflow_pods,
-        here=Term.of([label]),
-        not_here=Term.of([not_here]),
-        elsewhere=Term.of([not_here, *other_names]),
-    )
+class Route(NamedTuple):
+    node: VirtualNode
+    is_overflow: bool
+    after: float  # seconds
+    clause: Clause  # requires the node's label
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rule:
+    name: str  # `object/rule` for a team's
+    line: int | None
+    mode: str
+    skips_on_conflict: bool
+    match: Sequence[Matcher]
+    except_: Sequence[Matcher]
+    tolerations: Sequence[Json]
+    clauses: Sequence[Clause]  # all but the route's
+    preferred: Sequence[Json]
+    node_inits: Sequence[str]
+    avoids_unstable_nodes: bool
+    route: Route | None = None
+    exclude_nodes: Globs | None = None
+    is_team_rule: bool = False
+
+    @property
+    def needs_controller(self) -> bool:
+        is_overflow = self.route is not None and self.route.is_overflow
+        uses_labels = bool(self.exclude_nodes or self.node_inits or self.avoids_unstable_nodes)
+        return self.mode == "Enforce" and (is_overflow or uses_labels)
 
 
 class RuleCompiler:
@@ -95,12 +74,12 @@ class RuleCompiler:
         result: T = self._made[key]
         return result
 
-    def cluster_rule(
-        self, model: models.Rule, line: int, nodes: Mapping[str, compiled.VirtualNode]
-    ) -> compiled.Rule:
+    def cluster_rule(self, model: models.Rule, line: int, nodes: Mapping[str, VirtualNode]) -> Rule:
         rule = replace(self.rule(model, model.match, model.except_), line=line)
         if route := model.route:
-            rule = replace(rule, route=compiled.Route(nodes[route.to], route.when == "Overflow", route.after))
+            node = nodes[route.to]
+            clause = Clause("route", (node.here,))
+            rule = replace(rule, route=Route(node, route.when == "Overflow", route.after, clause))
         if model.exclude_nodes:
             unlabelled = Requirement(names.EXCLUDED_LABEL_PREFIX + model.name, "DoesNotExist")
             globs = self._once(Globs, model.exclude_nodes)
@@ -113,7 +92,7 @@ class RuleCompiler:
         model: models.BaseRule,
         match: Sequence[models.TeamMatcher],
         except_: Sequence[models.TeamMatcher],
-    ) -> compiled.Rule:
+    ) -> Rule:
         clauses: list[Clause] = []
         affinity = model.node_affinity
         if model.exclude_hosts:
@@ -126,7 +105,7 @@ class RuleCompiler:
             clauses.append(self._once(_init_clause, model.require_node_init))
         if model.avoid_unstable_nodes:
             clauses.append(_STABLE)
-        return compiled.Rule(
+        return Rule(
             name=model.name,
             line=None,
             mode=model.mode,
@@ -144,23 +123,18 @@ class RuleCompiler:
         return tuple(map(self._matcher, matchers))
 
     def _matcher(self, model: models.TeamMatcher) -> Matcher:
-        lists = {
-            "namespaces": getattr(model, "namespaces", None),
-            "serviceAccounts": model.service_accounts,
-            "ownerKinds": model.owner_kinds,
-            "requests": model.requests,
-            "images": model.images,
+        written = {
+            field.alias or name: getattr(model, name) for name, field in type(model).model_fields.items()
         }
-        globs = (
-            (field, self._once(_kind_globs if field == "ownerKinds" else Globs, entries))
-            for field, entries in lists.items()
+        pod_selector = self._once(self._selector, written.pop(POD_SELECTOR))
+        namespace_selector = self._once(self._selector, written.pop(NAMESPACE_SELECTOR, None))
+        globs = {
+            key: self._once(_lower_case_globs if GLOB_FIELDS[key].ignores_case else Globs, entries)
+            for key, entries in written.items()
             if entries is not None
-        )
-        return Matcher(
-            tuple(globs),
-            self._once(self._selector, model.pod_selector),
-            self._once(self._selector, getattr(model, "namespace_selector", None)),
-        )
+        }
+        in_order = tuple((key, globs[key]) for key in GLOB_FIELDS if key in globs)
+        return Matcher(in_order, pod_selector, namespace_selector)
 
     def _selector(self, model: pod_models.LabelSelector | None) -> Sequence[Requirement]:
         if model is None:
@@ -186,8 +160,8 @@ class RuleCompiler:
         return tuple({"weight": each.weight, "preference": self._term(each.preference).raw} for each in terms)
 
 
-def _kind_globs(kinds: Iterable[str]) -> Globs:
-    return Globs(kind.lower() for kind in kinds)
+def _lower_case_globs(patterns: Iterable[str]) -> Globs:
+    return Globs(pattern.lower() for pattern in patterns)
 
 
 def _tolerations(tolerations: list[pod_models.Toleration]) -> Sequence[Json]:

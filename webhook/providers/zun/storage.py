@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 
-from webhook.providers.checks import Finding
+from webhook.providers.provider import FailedCheck
 from webhook.scheduling.names import Json
+from webhook.scheduling.subject import Subject
 
 # Container names add up to 19 characters to the capsule's, in a column of 255.
 _MAX_CAPSULE_NAME = 236
@@ -25,32 +26,30 @@ _FILE_ENDINGS = frozenset(
 )
 
 
-def storage_findings(metadata: Json, spec: Json, namespace: str, service_links: int) -> Iterator[Finding]:
-    """`service_links` is the size of the variables for the namespace's Services."""
-    name = metadata.get("name") or ""
-    if len(namespace) + 1 + len(name) > _MAX_CAPSULE_NAME:
+def check_storage(pod: Subject) -> Iterator[FailedCheck]:
+    spec, name = pod.spec, pod.metadata.get("name") or ""
+    if len(pod.namespace) + 1 + len(name) > _MAX_CAPSULE_NAME:
         effect = f"with the namespace it passes the {_MAX_CAPSULE_NAME} characters that Zun can store"
-        yield Finding("names", "metadata.name", effect, "shorten it")
+        yield FailedCheck("names", "metadata.name", effect, "shorten it")
     if "." in name:
-        yield from _ending_findings(name.rpartition(".")[2])
-    if spec.get("enableServiceLinks") is False:
-        service_links = 0
+        yield from _check_ending(name.rpartition(".")[2])
+    service_links = 0 if spec.get("enableServiceLinks") is False else pod.service_links
     for index, container in enumerate(spec.get("containers") or ()):
         for field, effect, remedy in _container_problems(container, service_links):
             path = field if field.startswith("spec.") else f"spec.containers[{index}].{field}"
-            yield Finding("names", path, effect, remedy)
+            yield FailedCheck("names", path, effect, remedy)
 
 
-def _ending_findings(ending: str) -> Iterator[Finding]:
+def _check_ending(ending: str) -> Iterator[FailedCheck]:
     remedy = "replace the last dot"
     if ending in _FILE_ENDINGS:
         effect = (
             f"Zun looks the capsule up without .{ending}, so it loses this one and can delete another pod's"
         )
-        yield Finding("names", "metadata.name", effect, remedy)
+        yield FailedCheck("names", "metadata.name", effect, remedy)
     elif ending.isalnum():
         effect = f"Zun loses the capsule if its host knows .{ending} as a file ending"
-        yield Finding("other", "metadata.name", effect, remedy)
+        yield FailedCheck("other", "metadata.name", effect, remedy)
 
 
 def _container_problems(container: Json, service_links: int) -> Iterator[tuple[str, str, str]]:

@@ -1,56 +1,19 @@
-"""The OpenStack Zun provider of virtual-kubelet: its node, and what it does with a pod.
-
-Of a pod it passes on only the image, command, args, env, workingDir and imagePullPolicy of regular
-containers. Each walk below visits a field once, as every routed pod pays for it.
-"""
+"""What the Zun provider does with the fields of a pod and with its volumes."""
 
 import re
 from collections.abc import Iterator
 
-from webhook.providers.checks import Finding, Level
-from webhook.providers.zun_containers import (
+from webhook.providers.provider import FailedCheck
+from webhook.providers.zun.containers import (
     NO_RESTARTS,
-    container_findings,
-    resource_findings,
-    security_findings,
+    check_container,
+    check_resource,
+    check_security,
 )
-from webhook.providers.zun_storage import storage_findings
-from webhook.scheduling.names import HOSTNAME, NODE_LABEL_PREFIX, Json
+from webhook.providers.zun.storage import check_storage
+from webhook.scheduling.names import Json
 from webhook.scheduling.pods import EMPTY, service_account
-from webhook.scheduling.requirements import Labels, Requirement
-from webhook.scheduling.systems import OS_LABEL
-from webhook.scheduling.terms import Term
-
-NODE_LABEL = {"key": "type", "value": "virtual-kubelet"}
-NODE_NAME = "virtual-kubelet"
-TAINT = {"key": "virtual-kubelet.io/provider", "value": "openstack", "effect": "NoSchedule"}
-SYSTEM = Term.of([Requirement.equal(OS_LABEL, "linux")])
-STOCK_LABELS = {"type": "virtual-kubelet", "kubernetes.io/role": "agent", "beta.kubernetes.io/os": "linux"}
-
-CHECKS: dict[str, Level] = {
-    "limits": "Deny",
-    "volumes": "Deny",
-    "init-containers": "Deny",
-    "restart-policy": "Deny",
-    "security-context": "Deny",
-    "host-access": "Deny",
-    "status-env": "Deny",
-    "command-variables": "Deny",
-    "extended-resources": "Deny",
-    "names": "Deny",
-    "command": "Warn",
-    "probes": "Warn",
-    "requests": "Warn",
-    "pull-secrets": "Warn",
-    "image": "Warn",
-    "env": "Warn",
-    "empty-dir": "Warn",
-    "dns": "Warn",
-    "lifecycle": "Warn",
-    "service-account": "Warn",
-    "node-labels": "Warn",
-    "other": "Warn",
-}
+from webhook.scheduling.subject import Subject
 
 _TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 _TOKEN_SECRET = re.compile(r".+-token-[a-z0-9]{5}")
@@ -89,44 +52,45 @@ _DROPPED = {
 }
 
 
-def findings(metadata: Json, spec: Json, namespace: str, service_links: int = 0) -> list[Finding]:
+def check_pod(pod: Subject) -> list[FailedCheck]:
     """Every check but `node-labels`, which judges the patched affinity."""
-    found: list[Finding] = []
+    metadata, spec = pod.metadata, pod.spec
+    found: list[FailedCheck] = []
     for field, value in spec.items():
         if value and field in _DROPPED:
             check, effect, remedy = _DROPPED[field]
-            found.append(Finding(check, f"spec.{field}", effect, remedy))
-    found += _pod_findings(metadata, spec)
+            found.append(FailedCheck(check, f"spec.{field}", effect, remedy))
+    found += _check_settings(metadata, spec)
     if security := spec.get("securityContext"):
-        found += security_findings(security, "spec.securityContext")
+        found += check_security(security, "spec.securityContext")
     if resources := spec.get("resources"):
-        found += resource_findings(resources, "spec", is_sent=False)
-    container_findings(spec, found)
-    found += storage_findings(metadata, spec, namespace, service_links)
+        found += check_resource(resources, "spec", is_sent=False)
+    check_container(spec, found)
+    found += check_storage(pod)
     if volumes := spec.get("volumes"):
-        found += _volume_findings(volumes, spec)
+        found += _check_volume(volumes, spec)
     return found
 
 
-def _pod_findings(metadata: Json, spec: Json) -> Iterator[Finding]:
+def _check_settings(metadata: Json, spec: Json) -> Iterator[FailedCheck]:
     if spec.get("restartPolicy") in ("Never", "OnFailure"):
-        yield Finding("restart-policy", "spec.restartPolicy", *NO_RESTARTS)
+        yield FailedCheck("restart-policy", "spec.restartPolicy", *NO_RESTARTS)
     if spec.get("hostUsers") is False:
-        yield Finding("security-context", "spec.hostUsers", "Zun ignores it and makes no user namespace")
+        yield FailedCheck("security-context", "spec.hostUsers", "Zun ignores it and makes no user namespace")
     if (spec.get("dnsPolicy") or "ClusterFirst") != "ClusterFirst":
-        yield Finding(_NO_DNS[0], "spec.dnsPolicy", *_NO_DNS[1:])
+        yield FailedCheck(_NO_DNS[0], "spec.dnsPolicy", *_NO_DNS[1:])
     if spec.get("terminationGracePeriodSeconds") not in (None, 30):
         field = "spec.terminationGracePeriodSeconds"
-        yield Finding("lifecycle", field, "Zun ignores it", "do not rely on it")
+        yield FailedCheck("lifecycle", field, "Zun ignores it", "do not rely on it")
     if service_account(spec) != "default" and spec.get("automountServiceAccountToken") is not False:
         effect = "Zun mounts no token"
-        yield Finding("service-account", "spec.serviceAccountName", effect, "pass credentials in env")
+        yield FailedCheck("service-account", "spec.serviceAccountName", effect, "pass credentials in env")
     for key, value in (metadata.get("annotations") or EMPTY).items():
         if key.startswith(_PROFILE_ANNOTATIONS) and value and value != "unconfined":
-            yield Finding("security-context", f"metadata.annotations[{key}]", "Zun applies no profile")
+            yield FailedCheck("security-context", f"metadata.annotations[{key}]", "Zun applies no profile")
 
 
-def _volume_findings(volumes: list[Json], spec: Json) -> Iterator[Finding]:
+def _check_volume(volumes: list[Json], spec: Json) -> Iterator[FailedCheck]:
     by_name = {volume.get("name"): volume for volume in volumes}
     users: dict[str, set[int]] = {}
     for index, container in enumerate(spec.get("containers") or ()):
@@ -140,12 +104,12 @@ def _volume_findings(volumes: list[Json], spec: Json) -> Iterator[Finding]:
         sources = {key for key, value in by_name.get(name, EMPTY).items() if value is not None}
         if name not in by_name or sources - {"name", "emptyDir"}:
             effect = "Zun mounts nothing, so files are missing and writes are lost"
-            yield Finding("volumes", field, effect, "use env, or a real node")
+            yield FailedCheck("volumes", field, effect, "use env, or a real node")
         elif len(mounted_by) > 1:
             effect = "Zun does not share it between containers"
-            yield Finding("volumes", field, effect, "share over localhost, or use a real node")
+            yield FailedCheck("volumes", field, effect, "share over localhost, or use a real node")
         else:
-            yield Finding("empty-dir", field, "Zun drops it", "make sure that the image has the path")
+            yield FailedCheck("empty-dir", field, "Zun drops it", "make sure that the image has the path")
 
 
 def _is_token(volume: Json, spec: Json) -> bool:
@@ -163,21 +127,3 @@ def _is_token(volume: Json, spec: Json) -> bool:
         ):
             return False
     return has_token and (volume.get("name") or "").startswith("kube-api-access-")
-
-
-def lacks_label(requirement: Requirement, label: Requirement, labels: Labels = STOCK_LABELS) -> bool:
-    """Whether a Zun node with `labels`, known by `label`, fails a requirement."""
-    key = requirement.key
-    # Its name may be anything, and the controller sets Usher's own labels.
-    if requirement.is_field or key in (HOSTNAME, label.key) or key.startswith(NODE_LABEL_PREFIX):
-        return False
-    return not requirement.admits(labels.get(key))
-
-
-def label_finding(requirement: Requirement, is_known: bool) -> Finding:
-    """`is_known` says that the real node was looked up."""
-    if is_known:
-        effect = "the Zun node does not meet it, so the pod stays Pending"
-    else:
-        effect = "a stock Zun node does not meet it, and the real one is not known"
-    return Finding("node-labels", str(requirement), effect, "drop the requirement, or label the node")

@@ -1,0 +1,54 @@
+"""The fields of a pod's spec that Usher patches, one module for each."""
+
+from typing import Any
+
+from webhook.placement.draft import Draft, PodField
+from webhook.placement.fields.node_affinity import NODE_AFFINITY
+from webhook.placement.fields.tolerations import TOLERATIONS
+from webhook.scheduling.names import Json
+from webhook.scheduling.subject import Subject
+
+__all__ = [
+    "FIELDS",
+    "NODE_AFFINITY",
+    "PATCHED_KEYS",
+    "TOLERATIONS",
+    "changes",
+    "gains",
+    "losses",
+    "spec_patch",
+]
+
+# In the order in which they are merged, patched and described.
+FIELDS: tuple[PodField[Any], ...] = (
+    TOLERATIONS,
+    NODE_AFFINITY,
+)
+PATCHED_KEYS = tuple(key for field in FIELDS for key in field.keys)
+
+
+def spec_patch(draft: Draft, prefix: str = "") -> list[Json]:
+    """From the pod as it came to the draft. `prefix` is the path of a workload's template."""
+    pod, patch = draft.pod, []
+    for field in FIELDS:
+        if field in draft.merged:
+            patch += field.patch(pod, pod.once(field.read), draft.merged[field])
+    return [operation | {"path": prefix + operation["path"]} for operation in patch] if prefix else patch
+
+
+def changes(before: Draft, after: Draft) -> list[str]:
+    """What a later draft of the same pod adds, in words that can follow "would"."""
+    merged = (field for field in FIELDS if field in after.merged)
+    return [told for field in merged for told in field.describe(before.value(field), after.value(field))]
+
+
+def gains(has: Json, would: Json) -> list[str]:
+    """What the spec `would` has and the spec `has` lacks, in the same words."""
+    old, new = Subject({"spec": has}), Subject({"spec": would})
+    return [told for field in FIELDS for told in field.gains(field.read(old), field.read(new))]
+
+
+def losses(has: Json, would: Json) -> list[str]:
+    """What the spec `has` has and the spec `would` lacks, in the same words."""
+    old, new = Subject({"spec": has}), Subject({"spec": would})
+    return [told for field in FIELDS for told in field.losses(field.read(old), field.read(new))]

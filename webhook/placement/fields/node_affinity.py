@@ -1,0 +1,185 @@
+"""`spec.affinity.nodeAffinity`: the required terms and the preferred ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from webhook.placement import pins
+from webhook.placement.conflicts import Origin
+from webhook.placement.draft import PodField, Turn, add
+from webhook.placement.requiring import Required, with_clause
+from webhook.placement.variables import filled_term
+from webhook.policy.rules import Clause, Rule
+from webhook.scheduling.budget import BUILD_REQUIREMENT, COPIES_IN_A_STEP, PARSE_VALUE
+from webhook.scheduling.names import PREFERRED, REQUIRED, Json
+from webhook.scheduling.pods import EMPTY, node_affinity
+from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.subject import Subject
+from webhook.scheduling.terms import Term
+from webhook.scheduling.text import quoted
+
+_MOST_TERMS_SHOWN = 4
+_Meaning = tuple[int | None, frozenset[Requirement]]  # of a preferred term, however it is spelt
+
+
+class NodeAffinity(NamedTuple):
+    required: Required
+    preferred: Sequence[Json]
+    meanings: frozenset[_Meaning] | None = None  # of `preferred`, once a rule has needed them
+
+    @property
+    def terms(self) -> Sequence[Term] | None:
+        """None if the pod requires nothing."""
+        return self.required.terms
+
+
+class _NodeAffinityField(PodField[NodeAffinity]):
+    keys = ("affinity",)
+
+    def actions(self, rule: Rule) -> Sequence[str]:
+        required = [clause.action for clause in rule.clauses]
+        return [*required, "nodeAffinity"] if rule.preferred else required
+
+    def read(self, pod: Subject) -> NodeAffinity:
+        return NodeAffinity(Required(pod.terms), node_affinity(pod.spec).get(PREFERRED) or ())
+
+    def merge(self, value: NodeAffinity, turn: Turn) -> NodeAffinity:
+        pod, rule, required = turn.before.pod, turn.rule, value.required
+        clauses = (turn.route.clause, *rule.clauses) if turn.route else rule.clauses
+        for position, clause in enumerate(clauses):
+            required = with_clause(pod, required, clause, _origins(turn, clauses[:position]))
+        value = NodeAffinity(required, value.preferred, value.meanings)
+        if pod.node_name:
+            turn.caveats.extend(_unchecked_for_bound_pod(pod, rule, clauses))
+        elif rule.preferred and not pod.is_stranded:
+            value = _with_preferred(pod, value, rule.preferred)
+        return value
+
+    def patch(self, pod: Subject, before: NodeAffinity, after: NodeAffinity) -> list[Json]:
+        changed: Json = {}
+        if after.terms is not before.terms:
+            terms = [term.raw for term in after.terms or ()]
+            changed[REQUIRED] = {
+                **(node_affinity(pod.spec).get(REQUIRED) or EMPTY),
+                "nodeSelectorTerms": terms,
+            }
+        if after.preferred is not before.preferred:
+            changed[PREFERRED] = after.preferred
+        if not changed:
+            return []
+        affinity, path = pod.spec.get("affinity"), "/spec/affinity"
+        if affinity is None:
+            return [add(path, {"nodeAffinity": changed})]
+        if affinity.get("nodeAffinity") is None:
+            return [add(f"{path}/nodeAffinity", changed)]
+        return [add(f"{path}/nodeAffinity/{key}", value) for key, value in changed.items()]
+
+    def describe(self, before: NodeAffinity, after: NodeAffinity) -> list[str]:
+        told = [] if after.terms is before.terms else [_requirements_added(before.terms, after.terms)]
+        return told + [_preference_added(entry) for entry in after.preferred[len(before.preferred) :]]
+
+    def gains(self, has: NodeAffinity, would: NodeAffinity) -> list[str]:
+        told = [] if _implies(has.terms, would.terms) else [_requirements_added(has.terms, would.terms)]
+        return told + [_preference_added(entry) for entry in _preferred_only_by(would, has)]
+
+    def losses(self, has: NodeAffinity, would: NodeAffinity) -> list[str]:
+        kept = _requirements(would.terms)
+        lost = [str(requirement) for requirement in _requirements(has.terms) if requirement not in kept]
+        told = [f"no longer require {' and '.join(lost)}"] if lost else []
+        unwanted = _preferred_only_by(has, would)
+        return told + [f"no longer prefer {Term.parse(entry['preference'])}" for entry in unwanted]
+
+
+NODE_AFFINITY = _NodeAffinityField()
+
+
+def _origins(turn: Turn, own: Sequence[Clause]) -> Iterator[Origin]:
+    """The clauses that are in the draft, and who asked for each. `own` are those of this rule so far."""
+    route = turn.before.route
+    for rule in turn.earlier:
+        if route and rule.route is route and not route.is_overflow:
+            yield Origin(f'rule "{rule.name}"', route.clause)
+        yield from (Origin(f'rule "{rule.name}"', clause) for clause in rule.clauses)
+    yield from (Origin(f"its own {clause.action}", clause) for clause in own)
+
+
+def _unchecked_for_bound_pod(pod: Subject, rule: Rule, clauses: Sequence[Clause]) -> Iterator[str]:
+    """A pod with `nodeName` gets no affinity, so nothing but admission holds it to the rule."""
+    by_name = ["excludeNodes", "excludeHosts"]
+    if rule.route and pod.node_name in rule.route.node.node_names:
+        by_name.append("route")
+    on_labels = [clause for clause in clauses if clause.action not in by_name]
+    if not on_labels:
+        return
+    node, name = pod.look_up(pod.node_name), quoted(pod.node_name)
+    if node is None:
+        yield f"its {on_labels[0].action} is not checked, as the pod's nodeName, {name}, is not a known node"
+        return
+    for clause in on_labels:
+        if inits := pins.awaited_inits(node, clause.alternatives[0]):
+            yield f"a pod with nodeName waits for no init, and {', '.join(inits)} is not done on {name}"
+
+
+def _with_preferred(pod: Subject, value: NodeAffinity, wanted: Sequence[Json]) -> NodeAffinity:
+    """Weights add up, so an entry that came twice would count twice."""
+    if value.meanings is None:
+        known = {_meaning(entry, _preference(pod, entry)) for entry in value.preferred}
+    else:
+        pod.budget.spend(len(value.meanings) // COPIES_IN_A_STEP)
+        known = set(value.meanings)
+    added = []
+    for entry in wanted:
+        term = _preference(pod, entry)
+        if (meaning := _meaning(entry, term)) not in known:
+            known.add(meaning)
+            added.append({"weight": entry["weight"], "preference": term.raw})
+    preferred = [*value.preferred, *added] if added else value.preferred
+    return NodeAffinity(value.required, preferred, frozenset(known))
+
+
+def _preference(pod: Subject, entry: Json) -> Term:
+    raw = entry.get("preference") or EMPTY
+    for expression in raw.get("matchExpressions") or ():
+        pod.budget.spend(BUILD_REQUIREMENT + PARSE_VALUE * len(expression.get("values") or ()))
+    return filled_term(Term.parse(raw, pod.budget), pod)
+
+
+def _meaning(entry: Json, term: Term) -> _Meaning:
+    return entry.get("weight"), frozenset(term.requirements)
+
+
+def _preferred_only_by(one: NodeAffinity, other: NodeAffinity) -> list[Json]:
+    known = {_meaning(entry, Term.parse(entry["preference"])) for entry in other.preferred}
+    return [entry for entry in one.preferred if _meaning(entry, Term.parse(entry["preference"])) not in known]
+
+
+def _preference_added(entry: Json) -> str:
+    return f"prefer {Term.parse(entry['preference'])} (weight {entry['weight']})"
+
+
+def _requirements_added(before: Sequence[Term] | None, after: Sequence[Term] | None) -> str:
+    """Leaves out what every term required before."""
+    live = [set(term.requirements) for term in before or () if term.possible]
+    had = set.intersection(*live) if live else set()
+    texts = dict.fromkeys(
+        " and ".join(str(requirement) for requirement in term.requirements if requirement not in had)
+        for term in after or ()
+        if term.possible
+    )
+    if len(texts) == 1:
+        return f"require {next(iter(texts))}"
+    shown = [f"({text})" for text in list(texts)[:_MOST_TERMS_SHOWN]]
+    if len(texts) > _MOST_TERMS_SHOWN:
+        shown.append("...")
+    return f"require {' or '.join(shown)}"
+
+
+def _implies(terms: Sequence[Term] | None, others: Sequence[Term] | None) -> bool:
+    """Whether every node that `terms` admit is admitted by `others`, as far as their requirements show."""
+    if others is None or terms is None:
+        return others is None
+    return all(not term.possible or any(map(term.contains, others)) for term in terms)
+
+
+def _requirements(terms: Sequence[Term] | None) -> dict[Requirement, None]:
+    """A set that keeps its order."""
+    return {requirement: None for term in terms or () for requirement in term.requirements}
