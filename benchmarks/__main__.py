@@ -5,7 +5,19 @@ import re
 import signal
 import sys
 
-from benchmarks import chart, commands, controllers, creation, floods, regression, replica, reviews, sizes
+from benchmarks import (
+    audit,
+    chart,
+    commands,
+    controllers,
+    creation,
+    floods,
+    regression,
+    replica,
+    reviews,
+    shortcuts,
+    sizes,
+)
 from benchmarks.figures import table
 from benchmarks.processes import ROOT, keep_bytecode
 from tests.support.released import RELEASED
@@ -16,6 +28,7 @@ def main():
     parts = {
         "reviews": lambda: reviews.measure(standings),
         "regression": lambda: regression.measure(options.against),
+        "shortcuts": shortcuts.measure,
         "creation": creation.measure,
         "sizes": sizes.measure,
         "replica": replica.measure,
@@ -24,6 +37,7 @@ def main():
         "nodes": controllers.measure_nodes,
         "large-cluster": controllers.measure_large_cluster,
         "large-pods": controllers.measure_large_pods,
+        "audit": audit.measure,
         "commands": commands.measure,
     }
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)

@@ -5,7 +5,7 @@ from webhook.placement.engine import place_pod
 from webhook.policy.compiled import Policy
 from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import NO_NODES, Nodes
-from webhook.scheduling.workloads import future_pod, template_of, template_pointer
+from webhook.scheduling.workloads import future_pod, template_of, template_patch, template_pointer
 
 
 def preview_workload(
@@ -18,10 +18,7 @@ def preview_workload(
 ) -> Decision:
     """The decision on one of its pods, with a patch that applies to the workload."""
     decision = place_pod(policy, future_pod(kind, workload), namespace, explain, nodes)
-    patch = decision.patch
-    if patch and template_of(kind, workload).get("metadata") is None:
-        patch = [{"op": "add", "path": "/metadata", "value": {}}, *patch]
-    decision.patch = [each | {"path": template_pointer(kind) + each["path"]} for each in patch]
+    decision.patch = template_patch(decision.patch, template_of(kind, workload), template_pointer(kind))
     return decision
 
 
