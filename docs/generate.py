@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from webhook.reports.schema import FORMATS
+from webhook.policy.schema import FORMATS
 
 PAGE = Path(__file__).with_name("policy-reference.md")
 INTRODUCTION = """\

@@ -12,7 +12,7 @@ from tests.support.objects import ZUN_LABEL, node, pod, review, workload, zun_no
 from tests.support.registration import registered
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
-from webhook.reports.manifests import read_manifests
+from webhook.documents.manifests import read_manifests
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind, template_of
 
 POLICY = """

@@ -10,8 +10,8 @@ from tests.support import engine
 from tests.support.engine import rule
 from tests.support.helm import template
 from tests.support.objects import expression, pod, term
+from webhook.policy.lint.rules import pitfalls
 from webhook.policy.matchers import any_holds
-from webhook.reports.pitfalls.rules import pitfalls
 from webhook.scheduling.subject import Subject
 
 A, B = {"nodeSelector": {"pool": "a"}}, {"nodeSelector": {"pool": "b"}}

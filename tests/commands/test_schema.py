@@ -9,8 +9,8 @@ from jsonschema import Draft7Validator
 from tests.commands.running import team_policy, usher
 from tests.support.damage import each_damaged
 from tests.support.engine import rule
+from webhook.documents.mistakes import InvalidError
 from webhook.policy.load import load_file
-from webhook.policy.mistakes import InvalidError
 
 EVERYTHING = (Path(__file__).parents[1] / "policy" / "everything.yaml").read_text()
 

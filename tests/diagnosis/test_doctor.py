@@ -28,7 +28,7 @@ from tests.support.helm import NAMESPACE
 from tests.support.objects import ZUN_LABEL, ZUN_TAINT, container, expression, node, pod, workload, zun_node
 from tests.support.usher import Usher
 from tests.support.waiting import eventually, free_port
-from webhook.reports.doctor.findings import Id, NoteId
+from webhook.operations.doctor.findings import Id, NoteId
 from webhook.tls import issuing
 
 POLICY = ZUN | {"rules": [TO_ZUN]}

@@ -9,7 +9,7 @@ from tests.support.helm import render
 from tests.support.objects import affinity, expression, pod, term
 from tests.support.usher import run_usher
 from webhook.cluster.client import connect
-from webhook.reports.cleanup import clean_up
+from webhook.operations.cleanup import clean_up
 
 FOREIGN = {"key": "dedicated", "effect": "NoSchedule"}
 MARKS = {

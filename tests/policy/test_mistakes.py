@@ -10,8 +10,8 @@ from tests.policy.test_saved_files import CLEAN
 from tests.support.damage import damaged
 from tests.support.engine import admit
 from tests.support.objects import pod
+from webhook.documents.mistakes import InvalidError
 from webhook.policy.load import load_file
-from webhook.policy.mistakes import InvalidError
 
 MIB = 1024 * 1024
 

@@ -10,8 +10,8 @@ import yaml
 
 from tests.support.engine import admit
 from tests.support.objects import expression, pod, required_terms, term
+from webhook.documents.mistakes import InvalidError
 from webhook.policy.load import load_file
-from webhook.policy.mistakes import InvalidError
 
 CLEAN = Path(__file__).with_name("everything.yaml").read_text()
 

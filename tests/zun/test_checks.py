@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.engine import admit, policy, rule, warnings
 from tests.support.objects import affinity, container, expression, pod, term, zun_node
+from webhook.documents.mistakes import InvalidError
 from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
-from webhook.policy.mistakes import InvalidError
 from webhook.providers import PROVIDERS
 
 CHECKS = PROVIDERS["Zun"].checks

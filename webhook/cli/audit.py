@@ -10,11 +10,11 @@ from webhook.cli.cluster import cluster_options, installed_policy_option, with_c
 from webhook.cli.inputs import output_option, read_policy, valid_namespace
 from webhook.cli.terminal import FINDING, say, show, show_json, styled
 from webhook.cluster.client import Client
-from webhook.reports.audit.findings import Audit, AuditFinding
-from webhook.reports.audit.reading import OnProgress, audit_cluster
-from webhook.reports.commands import Commands
-from webhook.scheduling.names import Json
-from webhook.scheduling.text import counted
+from webhook.common.json import Json
+from webhook.common.text import counted
+from webhook.operations.audit.findings import Audit, AuditFinding
+from webhook.operations.audit.reading import OnProgress, audit_cluster
+from webhook.operations.commands import Commands
 
 
 @click.command()

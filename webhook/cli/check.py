@@ -13,9 +13,9 @@ from webhook.cli.inputs import (
     source_name,
 )
 from webhook.cli.terminal import FINDING, say, show, show_json, styled
-from webhook.policy.mistakes import InvalidError
-from webhook.reports.verdict import judge_file
-from webhook.scheduling.text import counted
+from webhook.common.text import counted
+from webhook.documents.mistakes import InvalidError
+from webhook.offline.check import judge_file
 
 
 @click.command()

@@ -8,9 +8,9 @@ import click
 from webhook.cli.cluster import cluster_options, installed_policy_option, with_cluster
 from webhook.cli.inputs import read_policy
 from webhook.cli.terminal import FINDING, UNUSABLE, say, show, show_json, styled
+from webhook.common.text import counted
 from webhook.nodes.change import Change
-from webhook.reports.cleanup import Cleanup, clean_up
-from webhook.scheduling.text import counted
+from webhook.operations.cleanup import Cleanup, clean_up
 from webhook.scheduling.tolerations import describe
 
 

@@ -7,11 +7,11 @@ import click
 from webhook.cli.cluster import cluster_options, installed_policy_option, with_cluster
 from webhook.cli.inputs import output_option, read_policy, valid_namespace
 from webhook.cli.terminal import FINDING, UNUSABLE, say, show, show_json, styled
-from webhook.reports.commands import Commands
-from webhook.reports.doctor.diagnosis import Diagnosis
-from webhook.reports.doctor.examination import examine
-from webhook.reports.doctor.findings import DoctorFinding
-from webhook.scheduling.text import counted
+from webhook.common.text import counted
+from webhook.operations.commands import Commands
+from webhook.operations.doctor.diagnosis import Diagnosis
+from webhook.operations.doctor.examination import examine
+from webhook.operations.doctor.findings import DoctorFinding
 
 
 @click.command()

@@ -13,10 +13,10 @@ from webhook.cli.explain_output import as_json, show_explanation
 from webhook.cli.inputs import output_option, policy_option, read_policy
 from webhook.cli.manifest_inputs import Inputs, needing_namespace_labels, read_inputs, surroundings_options
 from webhook.cli.terminal import FINDING, UnreadableError, say, show, show_json
-from webhook.reports.explanation import Explanation, explain_manifest
-from webhook.reports.preview import makes_pods, rejections
+from webhook.common.text import quoted
+from webhook.offline.explanation import Explanation, explain_manifest
+from webhook.offline.preview import makes_pods, rejections
 from webhook.scheduling.names import is_dns_subdomain
-from webhook.scheduling.text import quoted
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client
@@ -107,7 +107,7 @@ def _of_cluster(
     kubeconfig: str | None,
     context: str | None,
 ) -> list[Explanation]:
-    from webhook.reports.live_pods import explain_pods  # Late, as files do not need its aiohttp.
+    from webhook.operations.live_pods import explain_pods
 
     for name in names:
         if not is_dns_subdomain(name):

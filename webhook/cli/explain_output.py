@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.cli.terminal import show, styled
+from webhook.common.json import Json
+from webhook.common.text import counted, printable
+from webhook.offline.explanation import TEMPLATE_STEP, Explanation
+from webhook.offline.node_groups import NodeGroup
 from webhook.placement.decision import Decision, Step
-from webhook.reports.explanation import TEMPLATE_STEP, Explanation
-from webhook.reports.node_groups import NodeGroup
-from webhook.scheduling.names import Json
-from webhook.scheduling.text import counted, printable
 
 _MOST_IDLE_RULES = 8
 _MOST_GROUPS = 10

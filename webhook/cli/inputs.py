@@ -8,13 +8,13 @@ from typing import Any, BinaryIO, TypeVar
 import click
 
 from webhook.cli.terminal import UnreadableError, say
+from webhook.common.text import printable, quoted
+from webhook.documents.manifests import Manifest, read_manifests
+from webhook.documents.mistakes import InvalidError
 from webhook.policy.compiled import Policy
 from webhook.policy.load import default_policy, load_file
-from webhook.policy.mistakes import InvalidError
 from webhook.policy.teams import GROUP
-from webhook.reports.manifests import Manifest, read_manifests
 from webhook.scheduling.names import is_dns_label
-from webhook.scheduling.text import printable, quoted
 
 F = TypeVar("F", bound=Callable[..., Any])
 

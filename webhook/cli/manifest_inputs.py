@@ -9,11 +9,11 @@ import click
 from webhook.cli.cluster import cluster_options, with_cluster
 from webhook.cli.inputs import F, read_policy_and_objects, valid_namespace
 from webhook.cli.terminal import UnreadableError, say
+from webhook.documents.custom_workloads import why_not_judged
+from webhook.documents.manifests import Manifest
+from webhook.offline.preview import makes_pods, name_of, title_of
+from webhook.offline.surroundings import Surroundings
 from webhook.placement.decision import NamespaceUnknownError
-from webhook.reports.custom_workloads import why_not_judged
-from webhook.reports.manifests import Manifest
-from webhook.reports.preview import makes_pods, name_of, title_of
-from webhook.reports.surroundings import Surroundings
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client
@@ -57,7 +57,7 @@ def read_inputs(
     policy, manifests = read_policy_and_objects(policy_file, files)
     if cluster or kubeconfig or context:
         # Imported here, as it brings aiohttp, which files alone do not need.
-        from webhook.reports.live_surroundings import LiveSurroundings, read_surroundings
+        from webhook.operations.live_surroundings import LiveSurroundings, read_surroundings
 
         async def read(client: "Client") -> LiveSurroundings:
             given = policy if policy_file else None

@@ -3,7 +3,7 @@
 import click
 
 from webhook.cli.terminal import show_json
-from webhook.reports.schema import FORMATS, json_schema
+from webhook.policy.schema import FORMATS, json_schema
 
 
 @click.command()

@@ -7,8 +7,8 @@ from typing import NoReturn
 import click
 import orjson
 
-from webhook.reports.escapes import escaped
-from webhook.scheduling.text import printable
+from webhook.common.escapes import escaped
+from webhook.common.text import printable
 
 FINDING = 1
 UNUSABLE = 2

@@ -20,11 +20,11 @@ from webhook.cli.inputs import (
     source_name,
 )
 from webhook.cli.terminal import FINDING, UNUSABLE, UnreadableError, show, show_json, styled
+from webhook.common.json import Json
+from webhook.common.text import counted
+from webhook.documents.mistakes import InvalidError
+from webhook.offline.cases import CaseFile, Result
 from webhook.policy.compiled import Policy
-from webhook.policy.mistakes import InvalidError
-from webhook.reports.cases import CaseFile, Result
-from webhook.scheduling.names import Json
-from webhook.scheduling.text import counted
 
 _TEST_FILE = re.compile(r"[^.].*\.test\.(ya?ml|json)", re.IGNORECASE | re.DOTALL)
 

@@ -7,8 +7,9 @@ import secrets
 from datetime import UTC, datetime
 
 from webhook.cluster.backoff import FailureLog, delay
-from webhook.cluster.client import Client, Json
+from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
+from webhook.common.json import Json
 
 log = logging.getLogger(__name__)
 

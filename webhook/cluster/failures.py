@@ -4,7 +4,7 @@ import aiohttp
 import orjson
 
 from webhook.cluster.errors import ApiError
-from webhook.scheduling.names import Json
+from webhook.common.json import Json
 
 
 def reason_of(cause: Exception) -> str:

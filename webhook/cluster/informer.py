@@ -9,9 +9,10 @@ from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar, cast
 
 from webhook.cluster.backoff import FailureLog, delay
-from webhook.cluster.client import Client, Json, Params, named
+from webhook.cluster.client import Client, Params, named
 from webhook.cluster.errors import ApiError, ClusterError, StaleError
 from webhook.cluster.freshness import STALE_AFTER
+from webhook.common.json import Json
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

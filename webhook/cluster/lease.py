@@ -13,8 +13,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from webhook.cluster.backoff import FailureLog, delay
-from webhook.cluster.client import Client, Json
+from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError, StaleError
+from webhook.common.json import Json
 
 log = logging.getLogger(__name__)
 

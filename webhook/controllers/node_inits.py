@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator, Callable, Set
 from typing import Any
 
 from webhook.cluster.backoff import wait
-from webhook.cluster.client import Client, Json, named
+from webhook.cluster.client import Client, named
 from webhook.cluster.informer import Informer
+from webhook.common.json import Json
 from webhook.nodes.daemons import Daemons, DaemonSet, InitPod, required_inits
 from webhook.scheduling.pods import UNFINISHED_PODS
 

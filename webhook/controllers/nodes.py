@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from webhook.cluster.informer import Informer
 from webhook.cluster.refusals import patch_node
+from webhook.common.names import UNSTABLE_LABEL
 from webhook.controllers.leader import Leader, collect_soon
 from webhook.controllers.node_inits import InitWatch, RetiredInits
 from webhook.controllers.node_metrics import NodeMetrics
@@ -16,7 +17,6 @@ from webhook.nodes.gates import keep_gates, taints_refused
 from webhook.nodes.records import marked_inits
 from webhook.nodes.unstable import keep_stability, share_out, stability_of
 from webhook.policy.compiled import Policy
-from webhook.scheduling.names import UNSTABLE_LABEL
 from webhook.scheduling.nodes import Node
 
 log = logging.getLogger(__name__)

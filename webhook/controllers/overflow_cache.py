@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
+from webhook.common.json import Json
 from webhook.controllers.scope import Scope
 from webhook.placement import overflow
 from webhook.placement.decision import NamespaceUnknownError
@@ -14,7 +15,6 @@ from webhook.placement.places import runs_by_label
 from webhook.policy.compiled import Policy
 from webhook.policy.virtual_nodes import VirtualNode
 from webhook.runtime.namespaces import Namespaces
-from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import UNFINISHED_PODS, controller_of
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from webhook.cluster.errors import ClusterError
 from webhook.cluster.informer import key_of
+from webhook.common.json import Json
 from webhook.controllers.leader import Leader
 from webhook.controllers.overflow_cache import PODS, Cache, Waiting, is_abandoned, pod_path
 from webhook.placement.overflow import OVERFLOW_LABEL, tolerates_node
@@ -26,7 +27,6 @@ from webhook.placement.places import (
 )
 from webhook.policy.compiled import Policy
 from webhook.policy.virtual_nodes import VirtualNode
-from webhook.scheduling.names import Json
 from webhook.scheduling.pods import UNFINISHED_PODS
 
 _BETWEEN_READS = 5.0  # of a holder that has no label, and so is in no watch

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
+from webhook.common.json import Json
 from webhook.controllers.leader import Leader
-from webhook.scheduling.names import Json
 
 log = logging.getLogger(__name__)
 

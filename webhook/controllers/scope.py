@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Set
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
 from webhook.cluster.informer import Informer
+from webhook.common.json import Json
 from webhook.scheduling.coverage import LOOKALIKE_ENTRY, POD_ENTRY, Coverage, pod_coverage
-from webhook.scheduling.names import Json
 from webhook.scheduling.pods import labels_of, namespace_labels
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from webhook.cluster.informer import Informer
+from webhook.common.json import EMPTY, Json
+from webhook.common.text import counted, shortened
 from webhook.controllers.leader import Leader
 from webhook.policy import teams
 from webhook.runtime.teams import Team, Teams
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
-from webhook.scheduling.text import counted, shortened
 
 log = logging.getLogger(__name__)
 

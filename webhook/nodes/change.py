@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from webhook.common.json import Json
 from webhook.nodes.records import InitRecord, Stability, written
-from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node
 
 

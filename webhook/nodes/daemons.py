@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from webhook.common.json import EMPTY, Json
+from webhook.common.names import INIT_LABEL_PREFIX
 from webhook.scheduling import fit
-from webhook.scheduling.names import INIT_LABEL_PREFIX, Json
 from webhook.scheduling.nodes import Node, ready_since
-from webhook.scheduling.pods import EMPTY, controller_of, required_terms, selector_term
+from webhook.scheduling.pods import controller_of, required_terms, selector_term
 from webhook.scheduling.selectors import selector_parameter, selector_requirements
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.tolerations import is_from_kubernetes

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from webhook.common.globs import Globs
+from webhook.common.names import EXCLUDED_LABEL_PREFIX
 from webhook.nodes.change import Change
 from webhook.policy.compiled import Policy
-from webhook.scheduling.globs import Globs
-from webhook.scheduling.names import EXCLUDED_LABEL_PREFIX
 
 
 def exclusions(policy: Policy) -> dict[str, Globs]:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from webhook.common.names import INIT_ANNOTATION_PREFIX, INIT_DONE, INIT_LABEL_PREFIX
 from webhook.nodes.change import Change, Event, startup_taint_on
 from webhook.nodes.daemons import Daemons
 from webhook.nodes.records import InitRecord, init_record, marked_inits
 from webhook.policy.compiled import NodeInit, Policy
-from webhook.scheduling.names import INIT_ANNOTATION_PREFIX, INIT_DONE, INIT_LABEL_PREFIX
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.tolerations import describe
 

@@ -9,13 +9,9 @@ from typing import NamedTuple, TypeVar
 
 import orjson
 
-from webhook.scheduling.names import (
-    INIT_ANNOTATION_PREFIX,
-    INIT_LABEL_PREFIX,
-    Json,
-    is_label_key,
-    is_label_value,
-)
+from webhook.common.json import Json
+from webhook.common.names import INIT_ANNOTATION_PREFIX, INIT_LABEL_PREFIX
+from webhook.scheduling.names import is_label_key, is_label_value
 from webhook.scheduling.nodes import Node
 
 T = TypeVar("T")

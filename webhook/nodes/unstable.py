@@ -3,12 +3,12 @@
 import math
 from collections.abc import Set
 
+from webhook.common.names import STABILITY_ANNOTATION, UNSTABLE_LABEL
+from webhook.common.text import counted
 from webhook.nodes.change import Change, Event
 from webhook.nodes.records import Stability
 from webhook.policy.compiled import UnstableNodes
-from webhook.scheduling.names import STABILITY_ANNOTATION, UNSTABLE_LABEL
 from webhook.scheduling.nodes import Node
-from webhook.scheduling.text import counted
 
 
 def stability_of(node: Node) -> Stability:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from webhook.common.json import EMPTY, Json
+from webhook.common.names import RULES_ANNOTATION
 from webhook.placement.draft import add
-from webhook.scheduling.names import RULES_ANNOTATION, Json
-from webhook.scheduling.pods import EMPTY
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _ANNOTATION_PATH = "/metadata/annotations/" + RULES_ANNOTATION.replace("/", "~1")

@@ -1,5 +1,7 @@
 """DaemonSets choose their nodes from the template, so pod admission is too late for them."""
 
+from webhook.common.budget import Budget, TooComplexError
+from webhook.common.json import EMPTY, Json
 from webhook.placement import guard
 from webhook.placement.decision import Decision
 from webhook.placement.draft import Draft
@@ -8,10 +10,7 @@ from webhook.placement.fields.tolerations import Tolerations
 from webhook.policy.compiled import Policy
 from webhook.policy.virtual_nodes import VirtualNode
 from webhook.providers.provider import FailedCheck
-from webhook.scheduling.budget import Budget, TooComplexError
-from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import NO_NODES, Nodes
-from webhook.scheduling.pods import EMPTY
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.tolerations import with_toleration
 from webhook.scheduling.workloads import template_of, template_pointer

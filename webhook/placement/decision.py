@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from webhook.common.json import Json
+from webhook.common.text import printable, shortened
 from webhook.policy.rules import Route, Rule
-from webhook.scheduling.names import Json
 from webhook.scheduling.requirements import Labels
-from webhook.scheduling.text import printable, shortened
 
 Outcome = Literal["applied", "skipped", "denied", "audited"]
 Reason = Literal[

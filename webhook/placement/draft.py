@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from webhook.common.json import Json
 from webhook.policy.rules import Route, Rule
-from webhook.scheduling.names import Json
 from webhook.scheduling.subject import Subject
 
 T = TypeVar("T")

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from webhook.common.budget import Budget, TooComplexError
+from webhook.common.json import Json
 from webhook.placement import pins
 from webhook.placement.decision import Decision, Namespace
 from webhook.placement.draft import Draft
@@ -10,8 +12,6 @@ from webhook.placement.routing import cannot_run
 from webhook.policy.compiled import Policy
 from webhook.policy.virtual_nodes import VirtualNode
 from webhook.providers.provider import FailedCheck
-from webhook.scheduling.budget import Budget, TooComplexError
-from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import NO_NODES, Node, Nodes
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.terms import Term

@@ -6,6 +6,9 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
+from webhook.common.budget import Budget, TooComplexError
+from webhook.common.json import EMPTY, Json
+from webhook.common.text import printable, shortened
 from webhook.placement.decision import Decision, Namespace
 from webhook.placement.engine import place_pod
 from webhook.placement.guard import check_final_pod
@@ -14,12 +17,9 @@ from webhook.policy.compiled import Policy
 from webhook.policy.rules import Route
 from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling import fit
-from webhook.scheduling.budget import Budget, TooComplexError
-from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Node, Nodes
-from webhook.scheduling.pods import EMPTY, labels_of
+from webhook.scheduling.pods import labels_of
 from webhook.scheduling.subject import Subject
-from webhook.scheduling.text import printable, shortened
 from webhook.scheduling.tolerations import untolerated, with_toleration
 
 OVERFLOW_LABEL = "pod-usher.io/overflow"  # its value is the virtual node's name in the policy

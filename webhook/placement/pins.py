@@ -7,7 +7,8 @@ in its selector or affinity. Terms alone cannot show whether that node meets a r
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webhook.scheduling.names import HOSTNAME, INIT_LABEL_PREFIX, NODE_LABEL_PREFIX, UNSTABLE_LABEL
+from webhook.common.names import INIT_LABEL_PREFIX, NODE_LABEL_PREFIX, UNSTABLE_LABEL
+from webhook.scheduling.names import HOSTNAME
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.subject import Subject

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from webhook.common.json import EMPTY, Json
 from webhook.placement.overflow import has_overflowed, label_of
 from webhook.policy.compiled import Policy
 from webhook.policy.virtual_nodes import VirtualNode
-from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import Nodes
-from webhook.scheduling.pods import EMPTY
 
 PLACES_ANNOTATION = "pod-usher.io/overflow-places"
 MOST_PLACES = 15_000  # of all virtual nodes together: annotations may hold 256 KiB

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from webhook.common.budget import ADD, COMPARE, JUDGE_KEY, LOOK_UP
+from webhook.common.text import quoted
 from webhook.placement import conflicts, pins
 from webhook.placement.conflicts import ConflictError, Origin
 from webhook.placement.variables import alternatives_of
 from webhook.policy.rules import Clause
-from webhook.scheduling.budget import ADD, COMPARE, JUDGE_KEY, LOOK_UP
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.systems import agree_on_os, declared_os, os_requirements
 from webhook.scheduling.terms import Term, is_open
-from webhook.scheduling.text import quoted
 
 
 class Required(NamedTuple):

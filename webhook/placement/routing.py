@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from webhook.common.budget import CALL
+from webhook.common.text import quoted
 from webhook.placement.conflicts import ConflictError, asked_os
 from webhook.policy.virtual_nodes import VirtualNode
 from webhook.providers.provider import NODE_LABELS_CHECK, FailedCheck, Level
-from webhook.scheduling.budget import CALL
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.systems import OS_LABEL, agree_on_os, declared_os
 from webhook.scheduling.terms import Term
-from webhook.scheduling.text import quoted
 
 _MOST_LOOKED_UP = 5
 

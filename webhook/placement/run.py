@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from webhook.common.budget import CLUSTER_STEPS, TEAM_STEPS, Budget, TooComplexError
+from webhook.common.json import Json
 from webhook.placement import guard
 from webhook.placement.actions import apply_rule
 from webhook.placement.annotation import annotation_patch
@@ -15,8 +17,6 @@ from webhook.policy.compiled import Policy
 from webhook.policy.matchers import any_holds
 from webhook.policy.rules import Rule
 from webhook.policy.virtual_nodes import VirtualNode
-from webhook.scheduling.budget import CLUSTER_STEPS, TEAM_STEPS, Budget, TooComplexError
-from webhook.scheduling.names import Json
 from webhook.scheduling.subject import Subject
 
 

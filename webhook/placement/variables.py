@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from webhook.common.budget import BUILD_REQUIREMENT, LOOK_UP
+from webhook.common.json import Json
 from webhook.policy.rules import Clause
 from webhook.policy.values import NAMESPACE_VARIABLE
-from webhook.scheduling.budget import BUILD_REQUIREMENT, LOOK_UP
-from webhook.scheduling.names import Json
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.terms import Term
 

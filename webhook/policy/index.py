@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+from webhook.common.globs import literal_prefix
 from webhook.policy.match_fields import NAMESPACE_SELECTOR, POD_SELECTOR, texts_of
 from webhook.policy.matchers import Matcher
-from webhook.scheduling.globs import literal_prefix
 from webhook.scheduling.names import NAMESPACE_NAME
 from webhook.scheduling.requirements import Labels, Requirement
 from webhook.scheduling.subject import Subject

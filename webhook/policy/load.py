@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import cache
 from typing import get_args
 
+from webhook.common.json import EMPTY, Json
+from webhook.common.names import MODE_ANNOTATION, POLICY_KEY
+from webhook.common.text import quoted, suggestion
+from webhook.documents.mistakes import InvalidError, Mistake
+from webhook.documents.shape import SHAPES, wrong_type
+from webhook.documents.tree import MAX_EXPANDED, MIB, Block, Document, Map, Seq, decode, parse
 from webhook.policy import models
 from webhook.policy.compiled import Policy, compile_policy
 from webhook.policy.default import DEFAULT_POLICY
-from webhook.policy.documents import MAX_EXPANDED, MIB, Block, Document, Map, Seq, decode, parse
-from webhook.policy.mistakes import InvalidError, Mistake
 from webhook.policy.validation import Scope, validate
 from webhook.policy.values import Mode
-from webhook.scheduling.names import MODE_ANNOTATION, POLICY_KEY, Json
-from webhook.scheduling.pods import EMPTY
-from webhook.scheduling.shape import SHAPES, wrong_type
-from webhook.scheduling.text import quoted, suggestion
 
 LAST_GOOD_SUFFIX = "-last-good"  # of the ConfigMap that keeps a copy
 MAX_POLICY = MIB

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+from webhook.common.globs import Globs
+from webhook.common.json import Json
+from webhook.common.names import EXCLUDED_LABEL_PREFIX, INIT_DONE, INIT_LABEL_PREFIX, UNSTABLE_LABEL
 from webhook.policy import models, pod_models
 from webhook.policy.match_fields import GLOB_FIELDS, NAMESPACE_SELECTOR, POD_SELECTOR
 from webhook.policy.matchers import Matcher
 from webhook.policy.values import NAMESPACE_VARIABLE
 from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling import names
-from webhook.scheduling.globs import Globs
-from webhook.scheduling.names import Json
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.systems import os_requirements
 from webhook.scheduling.terms import Term
@@ -81,7 +82,7 @@ class RuleCompiler:
             clause = Clause("route", (node.here,))
             rule = replace(rule, route=Route(node, route.when == "Overflow", route.after, clause))
         if model.exclude_nodes:
-            unlabelled = Requirement(names.EXCLUDED_LABEL_PREFIX + model.name, "DoesNotExist")
+            unlabelled = Requirement(EXCLUDED_LABEL_PREFIX + model.name, "DoesNotExist")
             globs = self._once(Globs, model.exclude_nodes)
             clause = _clause("excludeNodes", [unlabelled])._replace(exclude_nodes=globs)
             rule = replace(rule, clauses=[*rule.clauses, clause], exclude_nodes=globs)
@@ -186,8 +187,8 @@ def _selector_clause(labels: dict[str, str]) -> Clause:
 
 
 def _init_clause(inits: list[str]) -> Clause:
-    done = (Requirement.equal(names.INIT_LABEL_PREFIX + name, names.INIT_DONE) for name in inits)
+    done = (Requirement.equal(INIT_LABEL_PREFIX + name, INIT_DONE) for name in inits)
     return _clause("requireNodeInit", done)
 
 
-_STABLE = _clause("avoidUnstableNodes", [Requirement(names.UNSTABLE_LABEL, "DoesNotExist")])
+_STABLE = _clause("avoidUnstableNodes", [Requirement(UNSTABLE_LABEL, "DoesNotExist")])

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import orjson
 
+from webhook.common.json import EMPTY, Json
+from webhook.documents.mistakes import InvalidError, Mistake
 from webhook.policy import teams
 from webhook.policy.compiled import Policy
-from webhook.policy.mistakes import InvalidError, Mistake
 from webhook.policy.teams import TeamPolicy, TeamRules
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
 
 MAX_STORED = 4 * teams.MAX_BYTES  # in a namespace, with the objects that are left out
 _COST_OF_AN_OBJECT = 1024

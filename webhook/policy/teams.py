@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import orjson
 from pydantic import Field
 
+from webhook.common.json import EMPTY, Json
+from webhook.documents.mistakes import MOST_SOUGHT, InvalidError, Mistake
+from webhook.documents.tree import Document, Map
 from webhook.policy import models
 from webhook.policy.compiled import Policy
-from webhook.policy.documents import Document, Map
-from webhook.policy.mistakes import MOST_SOUGHT, InvalidError, Mistake
 from webhook.policy.rules import Rule, RuleCompiler
 from webhook.policy.validation import Model, Scope, locate, validate
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
 
 GROUP, VERSION, KIND, PLURAL = "pod-usher.io", "v1alpha1", "PlacementPolicy", "placementpolicies"
 PATH = f"/apis/{GROUP}/{VERSION}/{PLURAL}"

@@ -19,10 +19,10 @@ from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from webhook.policy.documents import Document, Map, Seq
+from webhook.common.text import quoted, suggestion
+from webhook.documents.mistakes import MOST_SOUGHT, InvalidError, Mistake
+from webhook.documents.tree import Document, Map, Seq
 from webhook.policy.kubernetes_keys import advice_on_kubernetes_key
-from webhook.policy.mistakes import MOST_SOUGHT, InvalidError, Mistake
-from webhook.scheduling.text import quoted, suggestion
 
 _WANTED = {
     "string_type": "text",

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from webhook.common.globs import Globs
+from webhook.common.json import Json
 from webhook.policy import models
 from webhook.providers import PROVIDERS
 from webhook.providers.provider import FailedCheck, Level, Provider
-from webhook.scheduling.globs import Globs
-from webhook.scheduling.names import HOSTNAME, Json
+from webhook.scheduling.names import HOSTNAME
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.terms import Term

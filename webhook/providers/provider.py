@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from webhook.scheduling.names import HOSTNAME, NODE_LABEL_PREFIX, Json
+from webhook.common.json import Json
+from webhook.common.names import NODE_LABEL_PREFIX
+from webhook.common.text import shortened
+from webhook.scheduling.names import HOSTNAME
 from webhook.scheduling.requirements import Labels, Requirement
 from webhook.scheduling.subject import Subject
-from webhook.scheduling.text import shortened
 
 Level = Literal["Deny", "Warn", "Ignore"]
 # The one check that the engine runs itself, since it judges the affinity after the rules have added to it.

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 import orjson
 
-from webhook.scheduling.names import Json
+from webhook.common.json import Json
 
 _MOST_WAITING = 4 * 1024 * 1024  # bytes
 _INTERVAL = 0.05

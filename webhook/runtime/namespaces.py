@@ -9,11 +9,12 @@ from collections.abc import Callable
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
 from webhook.cluster.informer import Informer
+from webhook.common.json import Json
 from webhook.placement.decision import Namespace
 from webhook.runtime.live import LivePolicy
 from webhook.runtime.services import ServiceLinks
 from webhook.runtime.teams import Teams
-from webhook.scheduling.names import NAMESPACE_NAME, Json, is_dns_label
+from webhook.scheduling.names import NAMESPACE_NAME, is_dns_label
 from webhook.scheduling.pods import namespace_labels
 from webhook.scheduling.requirements import Labels
 

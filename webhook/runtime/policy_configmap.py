@@ -8,11 +8,12 @@ from webhook.cluster.backoff import FailureLog, wait
 from webhook.cluster.client import Client, named
 from webhook.cluster.errors import ApiError, ClusterError
 from webhook.cluster.informer import Informer
+from webhook.common.json import Json
+from webhook.common.names import MODE_ANNOTATION, POLICY_KEY
 from webhook.policy import last_good
 from webhook.policy.last_good import Content, GoodMode, GoodPolicy
 from webhook.policy.load import LAST_GOOD_SUFFIX
 from webhook.runtime.live import LivePolicy, in_background
-from webhook.scheduling.names import MODE_ANNOTATION, POLICY_KEY, Json
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """Which objects the API server sends to an entry of the webhook registration."""
 
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY, labels_of
+from webhook.common.json import EMPTY, Json
+from webhook.scheduling.pods import labels_of
 from webhook.scheduling.requirements import first_unmet
 from webhook.scheduling.selectors import selector_requirements
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from webhook.common.json import EMPTY
 from webhook.scheduling import pods
 from webhook.scheduling.names import PREFERRED
 from webhook.scheduling.nodes import Node
@@ -36,7 +37,7 @@ def preference(pod: Subject, node: Node) -> int:
 
 def _preferred(pod: Subject) -> list[tuple[int, Term]]:
     return [
-        (entry.get("weight") or 0, Term.parse(entry.get("preference") or pods.EMPTY))
+        (entry.get("weight") or 0, Term.parse(entry.get("preference") or EMPTY))
         for entry in pods.node_affinity(pod.spec).get(PREFERRED) or ()
     ]
 

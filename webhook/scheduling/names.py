@@ -1,28 +1,11 @@
-"""The names and syntax that Kubernetes fixes, and the names that Usher adds."""
+"""The names and syntax that Kubernetes fixes."""
 
 import re
-from typing import Any
-
-Json = dict[str, Any]
 
 HOSTNAME = "kubernetes.io/hostname"
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-
-RULES_ANNOTATION = "pod-usher.io/rules"
-MODE_ANNOTATION = "pod-usher.io/mode"
-INIT_ANNOTATION_PREFIX = "pod-usher.io/init."
-STABILITY_ANNOTATION = "pod-usher.io/stability"
-POLICY_LABEL = "pod-usher.io/policy"
-POLICY_KEY = "policy.yaml"
-
-# NodeRestriction keeps a kubelet from setting labels under this prefix on its own node.
-NODE_LABEL_PREFIX = "pod-usher.node-restriction.kubernetes.io/"
-INIT_LABEL_PREFIX = f"{NODE_LABEL_PREFIX}init."
-EXCLUDED_LABEL_PREFIX = f"{NODE_LABEL_PREFIX}excluded."
-UNSTABLE_LABEL = f"{NODE_LABEL_PREFIX}unstable"
-INIT_DONE = "done"
 
 _LABEL_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from webhook.scheduling.names import INIT_ANNOTATION_PREFIX, STABILITY_ANNOTATION, Json
-from webhook.scheduling.pods import EMPTY
+from webhook.common.json import EMPTY, Json
+from webhook.common.names import INIT_ANNOTATION_PREFIX, STABILITY_ANNOTATION
 from webhook.scheduling.requirements import Labels
 
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from webhook.scheduling.budget import Budget
-from webhook.scheduling.names import NAMESPACE_NAME, REQUIRED, Json
+from webhook.common.budget import Budget
+from webhook.common.json import EMPTY, Json
+from webhook.scheduling.names import NAMESPACE_NAME, REQUIRED
 from webhook.scheduling.requirements import Labels, Requirement
 from webhook.scheduling.terms import Term
 
-EMPTY: Json = {}  # stands in for an absent map; never written to
 UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 

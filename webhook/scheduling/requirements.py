@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from webhook.scheduling.names import Json, as_integer, is_label_key, is_label_value
+from webhook.common.json import Json
+from webhook.scheduling.names import as_integer, is_label_key, is_label_value
 
 Labels = Mapping[str, str]
 

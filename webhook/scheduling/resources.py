@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
 
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
+from webhook.common.json import EMPTY, Json
 
 Resources = Mapping[str, int]  # in thousandths of a unit, as CPU is counted
 

@@ -1,7 +1,6 @@
 """The variables that tell a container about the Services of its namespace."""
 
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
+from webhook.common.json import EMPTY, Json
 
 
 def service_links(service: Json) -> dict[str, str]:

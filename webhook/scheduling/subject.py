@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+from webhook.common.budget import Budget
+from webhook.common.json import EMPTY, Json
 from webhook.scheduling import pods
-from webhook.scheduling.budget import Budget
-from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import NO_NODES, Node, Nodes
 from webhook.scheduling.requirements import Labels
 from webhook.scheduling.terms import MAX_TERMS, Term, is_open, narrow
@@ -27,9 +27,9 @@ class Subject:
         nodes: Nodes = NO_NODES,
         user: Json | None = None,
     ) -> None:
-        self.metadata: Json = pod.get("metadata") or pods.EMPTY
+        self.metadata: Json = pod.get("metadata") or EMPTY
         self.spec: Json = pod["spec"]
-        self.labels: Labels = self.metadata.get("labels") or pods.EMPTY
+        self.labels: Labels = self.metadata.get("labels") or EMPTY
         self.node_name: str = self.spec.get("nodeName") or ""
         self.is_daemon = is_daemon_pod(self.metadata, user)
         self.namespace, self.namespace_labels = namespace, namespace_labels

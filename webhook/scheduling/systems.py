@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY
+from webhook.common.json import EMPTY, Json
 from webhook.scheduling.requirements import Requirement, can_hold_together
 from webhook.scheduling.terms import Term
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from webhook.scheduling.budget import (
+from webhook.common.budget import (
     ADD,
     BUILD_TERM,
     BYTES_IN_A_STEP,
@@ -13,7 +13,7 @@ from webhook.scheduling.budget import (
     Budget,
     TooComplexError,
 )
-from webhook.scheduling.names import Json
+from webhook.common.json import Json
 from webhook.scheduling.requirements import Labels, Requirement, can_hold_together
 
 MAX_TERMS = 256

@@ -3,8 +3,8 @@
 `user` is the `userInfo` of an admission review. Without one, as for a file, the pod is believed.
 """
 
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY, controller_of, is_mirror
+from webhook.common.json import EMPTY, Json
+from webhook.scheduling.pods import controller_of, is_mirror
 from webhook.scheduling.workloads import builtin_kind
 
 _DAEMON_SET_CONTROLLERS = (

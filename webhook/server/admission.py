@@ -3,6 +3,7 @@
 import contextlib
 
 from webhook.cluster.errors import ClusterError
+from webhook.common.json import EMPTY, Json
 from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.decision import Decision, Namespace, NamespaceUnknownError
 from webhook.placement.engine import place_pod
@@ -14,9 +15,8 @@ from webhook.runtime.live import LivePolicy
 from webhook.runtime.namespaces import Namespaces
 from webhook.runtime.nodes import NodeLookup
 from webhook.runtime.teams import Teams
-from webhook.scheduling.names import Json
 from webhook.scheduling.nodes import NO_NODES, Node, Nodes
-from webhook.scheduling.pods import EMPTY, controller_of, labels_of
+from webhook.scheduling.pods import controller_of, labels_of
 from webhook.scheduling.workloads import TEMPLATE_PATHS, template_of
 from webhook.server.policies import PolicyJudge
 from webhook.server.review import Review

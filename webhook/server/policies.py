@@ -4,15 +4,16 @@ import re
 from functools import partial
 
 from webhook import __version__
+from webhook.common.json import EMPTY
+from webhook.common.names import POLICY_KEY, POLICY_LABEL
+from webhook.documents.mistakes import InvalidError
 from webhook.placement.decision import Decision
 from webhook.policy.compiled import Policy
 from webhook.policy.load import load_policy, mode_override, policy_data
-from webhook.policy.mistakes import InvalidError
 from webhook.policy.stored_teams import NO_TEAM, objection, slim
 from webhook.runtime.live import in_background, tenants_thread
 from webhook.runtime.teams import Teams
-from webhook.scheduling.names import POLICY_KEY, POLICY_LABEL
-from webhook.scheduling.pods import EMPTY, labels_of
+from webhook.scheduling.pods import labels_of
 from webhook.server.review import Review
 
 # Compiling takes up to 130 times the text in memory, and anyone may label a ConfigMap.

@@ -9,12 +9,12 @@ import orjson
 import pydantic_core
 
 from webhook.cluster.nesting import cut_short
+from webhook.common.json import EMPTY, Json
+from webhook.common.text import shortened
+from webhook.documents.shape import OTHER, SHAPES, wrong_type
 from webhook.placement.decision import MOST_WARNINGS, Decision
 from webhook.policy import teams
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY, display_name
-from webhook.scheduling.shape import OTHER, SHAPES, wrong_type
-from webhook.scheduling.text import shortened
+from webhook.scheduling.pods import display_name
 
 MAX_VALUES = 250_000  # Parsed, each takes up to 250 bytes: 8 MiB of `{},` would exhaust the memory limit.
 ENVELOPE_BYTES = 2048  # The API server writes all of an Envelope before the user and the object.

@@ -12,9 +12,10 @@ from typing import cast, get_args
 from cryptography import x509
 
 from webhook.cluster.backoff import FailureLog, delay, wait
-from webhook.cluster.client import Client, Json, named
+from webhook.cluster.client import Client, named
 from webhook.cluster.errors import ApiError, ClusterError, UnreachableError
 from webhook.cluster.informer import Informer
+from webhook.common.json import Json
 from webhook.tls import pem, rotation
 from webhook.tls.issuing import Pair
 from webhook.tls.rotation import Request, Step, Stored

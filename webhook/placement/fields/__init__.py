@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from webhook.common.json import Json
 from webhook.placement.draft import Draft, PodField
 from webhook.placement.fields.node_affinity import NODE_AFFINITY
 from webhook.placement.fields.tolerations import TOLERATIONS
-from webhook.scheduling.names import Json
 from webhook.scheduling.subject import Subject
 
 __all__ = [

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from webhook.common.json import EMPTY, Json
 from webhook.providers.provider import FailedCheck
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY, is_zero
+from webhook.scheduling.pods import is_zero
 
 # `$$` escapes a reference. The name's length is bounded to keep the scan linear.
 _VARIABLE = re.compile(r"\$\$|\$\(([^)\n]{1,253})\)")

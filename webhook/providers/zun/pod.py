@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from webhook.common.json import EMPTY, Json
 from webhook.providers.provider import FailedCheck
 from webhook.providers.zun.containers import (
     NO_RESTARTS,
@@ -11,8 +12,7 @@ from webhook.providers.zun.containers import (
     check_security,
 )
 from webhook.providers.zun.storage import check_storage
-from webhook.scheduling.names import Json
-from webhook.scheduling.pods import EMPTY, service_account
+from webhook.scheduling.pods import service_account
 from webhook.scheduling.subject import Subject
 
 _TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
+from webhook.common.json import Json
 from webhook.providers.provider import FailedCheck
-from webhook.scheduling.names import Json
 from webhook.scheduling.subject import Subject
 
 # Container names add up to 19 characters to the capsule's, in a column of 255.

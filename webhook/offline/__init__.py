@@ -1,0 +1,1 @@
+"""What the commands work out without a cluster. Pure."""

@@ -1,0 +1,156 @@
+"""Runs the cases of a test file."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from webhook.common.json import EMPTY, Json
+from webhook.common.text import printable, quoted, suggestion
+from webhook.documents.custom_workloads import why_not_judged
+from webhook.documents.manifests import Manifest, inline_manifests
+from webhook.documents.mistakes import InvalidError, Mistake
+from webhook.documents.tree import Document, decode, parse
+from webhook.offline.explanation import Explanation, explain_manifest
+from webhook.offline.preview import makes_pods, name_of, rejections, title_of
+from webhook.offline.surroundings import Surroundings
+from webhook.placement.decision import Step
+from webhook.policy.case_models import Case, Expectation, PolicyTest
+from webhook.policy.compiled import Policy
+from webhook.policy.validation import locate, validate
+
+_Location = tuple[str | int, ...]
+
+
+class Result(NamedTuple):
+    name: str
+    line: int | None
+    failures: list[str]  # printable lines; none if it passed
+    not_judged: Sequence[str] = ()
+
+
+class CaseFile:
+    def __init__(self, data: bytes, source: str) -> None:
+        """Parses and validates a test file. Raises InvalidError."""
+        documents = parse(decode(data, source, errors="replace"), source)
+        if len(documents) > 1:
+            message = "a second YAML document begins here; a test file is one"
+            raise InvalidError(source, [Mistake(documents[1].line, "", message)])
+        self._source = source
+        self._document = documents[0] if documents else Document({}, 1, [])
+        written = self._document.value if isinstance(self._document.value, dict) else EMPTY
+        if "cases" not in written and str(written.get("kind") or "PolicyTest").lower() != "policytest":
+            raise self._invalid(("kind",), f"this is a {quoted(written['kind'])}, not a test file")
+        self.model = validate(PolicyTest, self._document, source)
+
+    def run(self, policy: Policy, read: Callable[[str], list[Manifest]]) -> list[Result]:
+        """Returns the result of each case. `read` gives the objects at a path. Raises InvalidError."""
+        shared = self._context(self.model.context, ("context",), read)
+        results = []
+        for index, case in enumerate(self.model.cases):
+            own = self._context(case.context, ("cases", index, "context"), read)
+            given = self._objects(case.object, ("cases", index, "object"), read)
+            surroundings = Surroundings(policy, [*shared, *own, *given], self.model.namespace)
+            subject = self._subject(index, given)
+            failures, not_judged = _judge(case, subject, surroundings)
+            line = locate(self._document, ("cases", index))[0]
+            results.append(
+                Result(printable(case.name), line, [*map(printable, failures)], [*map(printable, not_judged)])
+            )
+        return results
+
+    def _context(
+        self, sources: Sequence[str | Json], where: _Location, read: Callable[[str], list[Manifest]]
+    ) -> list[Manifest]:
+        return [
+            manifest
+            for index, source in enumerate(sources)
+            for manifest in self._objects(source, (*where, index), read)
+        ]
+
+    def _objects(
+        self, source: str | Json, where: _Location, read: Callable[[str], list[Manifest]]
+    ) -> list[Manifest]:
+        if isinstance(source, str):
+            return read(source)
+        return inline_manifests(source, self._source, locate(self._document, where)[0])
+
+    def _subject(self, index: int, given: list[Manifest]) -> Manifest:
+        found = [manifest for manifest in given if makes_pods(manifest.object)]
+        if len(found) == 1:
+            return found[0]
+        message = f"must hold one pod or workload, not {len(found)}"
+        for manifest in given:
+            obj = manifest.object
+            for why in why_not_judged(obj):
+                message += f"; {title_of(obj['kind'], name_of(obj))} cannot be judged: {why}"
+        raise self._invalid(("cases", index, "object"), message)
+
+    def _invalid(self, where: _Location, message: str) -> InvalidError:
+        return InvalidError(self._source, [Mistake(*locate(self._document, where), message)])
+
+
+def _judge(case: Case, subject: Manifest, surroundings: Surroundings) -> tuple[list[str], list[str]]:
+    """Returns the failures of a case, and what was not judged. Each pod template is judged."""
+    obj = subject.object
+    if case.namespace is not None:
+        obj = obj | {"metadata": (obj.get("metadata") or EMPTY) | {"namespace": case.namespace}}
+    failures = [*surroundings.problems, *rejections(subject)]
+    not_judged = why_not_judged(obj)
+    for found in explain_manifest(surroundings, obj):
+        prefix = f"{found.template}: " if found.template else ""
+        failures += [prefix + line for line in _differences(case.expect, found, surroundings)]
+        not_judged += found.unknown
+    return failures, list(dict.fromkeys(not_judged))
+
+
+def _differences(expect: Expectation, found: Explanation, surroundings: Surroundings) -> Iterator[str]:
+    denial = found.decision.denial
+    if denial and not expect.denied:
+        yield f"denied: expected the pod to be admitted, got: {denial}"
+        return
+    if expect.denied and not denial:
+        yield f"denied: expected a denial, but it is admitted with rules {_listed(found.decision.applied)}"
+    elif denial and expect.because and expect.because not in denial:
+        yield f"because: expected {quoted(expect.because)} in: {denial}"
+    if expect.rules is not None:
+        yield from _rule_differences(expect.rules, found)
+    if expect.warnings is not None:
+        yield from _warning_differences(expect.warnings, [notice.text for notice in found.decision.warnings])
+    reasons = {name: group.reasons for group in found.nodes for name in group.names}
+    for key, names in (("fits", expect.fits), ("doesNotFit", expect.does_not_fit)):
+        for name in names:
+            if name not in reasons:
+                yield f"{key}: the context has no Node {quoted(name)}; {suggestion(name, surroundings.nodes)}"
+            elif key == "fits" and reasons[name]:
+                yield f"fits: {name} does not fit: {'; '.join(map(str, reasons[name]))}"
+            elif key == "doesNotFit" and not reasons[name]:
+                yield f"doesNotFit: {name} fits"
+
+
+def _rule_differences(expected: Sequence[str], found: Explanation) -> Iterator[str]:
+    applied = found.decision.applied
+    if set(expected) == set(applied):
+        return
+    yield f"rules: expected {_listed(expected)}, got {_listed(applied)}"
+    steps: dict[str, Step] = {}
+    for step in found.decision.steps:
+        if not step.is_guard:  # A second step for a rule says only what it would do beside audited rules.
+            steps.setdefault(step.rule, step)
+    for name in expected:
+        if name not in steps:
+            yield f"  - {name}: no such rule; {suggestion(name, steps)}"
+        elif name not in applied:
+            yield f"  - {name}: {steps[name].outcome}: {steps[name].why}"
+    yield from (f"  + {name}: {steps[name].why}" for name in applied if name not in expected)
+
+
+def _warning_differences(expected: Sequence[str], warnings: Sequence[str]) -> Iterator[str]:
+    for text in expected:
+        if not any(text in warning for warning in warnings):
+            yield f"warnings: none contains {quoted(text)}"
+    for warning in warnings:
+        if not any(text in warning for text in expected):
+            yield f"warnings: not expected: {warning}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return f"[{', '.join(names)}]"

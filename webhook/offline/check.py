@@ -1,0 +1,110 @@
+"""Whether a file of rules is valid: a policy, PlacementPolicies, or manifests with both."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from webhook.common.json import EMPTY
+from webhook.common.text import quoted
+from webhook.documents.manifests import Manifest, read_manifests
+from webhook.documents.mistakes import InvalidError, Mistake
+from webhook.documents.tree import Seq, decode, parse
+from webhook.policy import teams
+from webhook.policy.compiled import Policy
+from webhook.policy.lint.rules import pitfalls
+from webhook.policy.lint.settings import setting_pitfalls
+from webhook.policy.load import default_policy, load_file, policy_data
+from webhook.policy.rules import Rule
+from webhook.policy.validation import locate
+from webhook.scheduling.names import is_dns_subdomain
+
+_NAMES_THE_KIND = re.compile(rf"""^[^#\r\n]*\bkind["']?\s*:\s*["']?{teams.KIND}""", re.MULTILINE)
+_API_VERSION = f"{teams.GROUP}/{teams.VERSION}"
+_NEEDS_POLICY = "requireNodeInit refers to the cluster's inits; give the cluster's policy with -p"
+
+
+class Verdict(NamedTuple):
+    policy: Policy | None  # None if the file holds only PlacementPolicies
+    rules: int
+    warnings: list[Mistake]
+
+
+def judge_file(data: bytes, source: str, cluster_policy: Policy | None, namespace: str) -> Verdict:
+    """Returns what a valid file holds, with warnings. Raises InvalidError with every mistake."""
+    text = decode(data, source, errors="replace").replace("\r", "\n")
+    manifests = read_manifests(data, source) if _NAMES_THE_KIND.search(text) else []
+    of_teams = [each for each in manifests if each.object["kind"] == teams.KIND]
+    has_policy = any(each.object["kind"] == "ConfigMap" and policy_data(each.object) for each in manifests)
+    policy = load_file(data, source) if has_policy or not of_teams else None
+    own = policy.rules if policy else ()
+    places = {rule: Mistake(rule.line, f"rules[{index}]", "") for index, rule in enumerate(own)}
+    warnings = [places[rule]._replace(message=message) for rule, message in pitfalls(own)]
+    if policy:
+        warnings += _setting_warnings(policy, source, is_whole_file=policy.text.replace("\r", "\n") == text)
+    base = policy or cluster_policy or default_policy()
+    by_namespace: dict[str, list[Manifest]] = {}
+    for each in of_teams:
+        name = (each.object.get("metadata") or EMPTY).get("namespace") or namespace
+        by_namespace.setdefault(name, []).append(each)
+    mistakes: list[Mistake] = []
+    for name, objects in by_namespace.items():
+        rules = _team_rules(objects, base, places, mistakes)
+        warnings += [
+            places[rule]._replace(message=message) for rule, message in pitfalls([*rules, *base.rules], name)
+        ]
+    if mistakes:
+        if policy is None and cluster_policy is None:
+            mistakes += [
+                Mistake(team.line, "", _NEEDS_POLICY) for team in of_teams if _requires_an_init(team)
+            ]
+        raise InvalidError(source, mistakes)
+    return Verdict(policy, len(places), sorted(warnings, key=lambda each: each.line or 0))
+
+
+def _setting_warnings(policy: Policy, source: str, is_whole_file: bool) -> Iterator[Mistake]:
+    """Inside a ConfigMap the policy's lines are not the file's, so there a warning has only its key."""
+    if found := list(setting_pitfalls(policy)):
+        (document,) = parse(policy.text, source)
+        for location, message in found:
+            line, key = locate(document, location)
+            yield Mistake(line if is_whole_file else None, key, message)
+
+
+def _team_rules(
+    objects: list[Manifest], policy: Policy, places: dict[Rule, Mistake], mistakes: list[Mistake]
+) -> list[Rule]:
+    """Returns the rules of one namespace's PlacementPolicies, and adds to `places` and `mistakes`."""
+    compiled: dict[str, teams.TeamPolicy] = {}
+    lines = {}
+    for manifest in objects:
+        team = teams.compile_team_policy(manifest.written, policy, manifest.source)
+        mistakes += [
+            *_of_the_envelope(manifest, team.name in compiled),
+            *(team.error.mistakes if team.error else ()),
+        ]
+        compiled[team.name], lines[team.name] = team, manifest.line
+        for index, rule in enumerate(team.rules):
+            written = manifest.written["spec"]["rules"]
+            places[rule] = Mistake(
+                written.lines[index] if isinstance(written, Seq) else None, f"spec.rules[{index}]", ""
+            )
+    combined = teams.combine(each for each in compiled.values() if not each.error)
+    mistakes += [Mistake(lines[name], "spec", problem.message) for name, problem in combined.problems.items()]
+    return list(combined.rules)
+
+
+def _of_the_envelope(manifest: Manifest, is_repeated: bool) -> Iterator[Mistake]:
+    name = (manifest.object.get("metadata") or EMPTY).get("name") or ""
+    if manifest.object.get("apiVersion") != _API_VERSION:
+        yield Mistake(manifest.line, "apiVersion", f"must be {_API_VERSION}")
+    if not is_dns_subdomain(name):
+        yield Mistake(manifest.line, "metadata.name", f"{quoted(name)} is not a DNS name in lower case")
+    elif is_repeated:
+        yield Mistake(manifest.line, "metadata.name", f"an earlier object is named {quoted(name)} too")
+
+
+def _requires_an_init(manifest: Manifest) -> bool:
+    match manifest.object:
+        case {"spec": {"rules": list(rules)}}:
+            return any(isinstance(rule, dict) and rule.get("requireNodeInit") for rule in rules)
+    return False

@@ -1,0 +1,98 @@
+"""Which nodes fit a pod, and what keeps it off the others. Nodes with the same answer are grouped."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from webhook.common.names import INIT_DONE, INIT_LABEL_PREFIX
+from webhook.common.text import quoted
+from webhook.offline.init_states import InitState
+from webhook.offline.surroundings import Surroundings
+from webhook.scheduling import fit
+from webhook.scheduling.fit import Obstacle
+from webhook.scheduling.names import HOSTNAME
+from webhook.scheduling.nodes import Node
+from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.subject import Subject
+
+
+class Reason(NamedTuple):
+    text: str
+    origin: str  # who asks for it; empty for a taint
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.origin})" if self.origin else self.text
+
+
+class NodeGroup(NamedTuple):
+    names: list[str]
+    reasons: list[Reason]  # none if they fit
+    weight: int  # of the preferred terms that they meet
+
+
+class _Answer(NamedTuple):
+    obstacles: tuple[Obstacle, ...]
+    init_states: tuple[str, ...]
+    weight: int
+
+
+def grouped(pod: Subject, surroundings: Surroundings, origins: Mapping[Requirement, str]) -> list[NodeGroup]:
+    """Returns the groups that fit, and then the others, those with the fewest obstacles first."""
+    members: dict[_Answer, list[Node]] = {}
+    for _, node in sorted(surroundings.nodes.items()):
+        obstacles = tuple(fit.obstacles(pod, node))
+        inits = filter(None, map(_awaited_init, obstacles))
+        states = tuple(_init_state(init, node, surroundings).text for init in inits)
+        members.setdefault(
+            _Answer(obstacles, states, 0 if obstacles else fit.preference(pod, node)), []
+        ).append(node)
+    groups = []
+    for answer, nodes in members.items():
+        reasons = [
+            Reason(_described(obstacle, nodes, surroundings), _origin(obstacle, origins))
+            for obstacle in answer.obstacles
+        ]
+        groups.append(NodeGroup([node.name for node in nodes], reasons, answer.weight))
+    return sorted(groups, key=lambda group: (len(group.reasons), -group.weight, -len(group.names)))
+
+
+def _wanted_label(obstacle: Obstacle) -> Requirement | None:
+    """Returns the obstacle's requirement, if it has only one and that is on a label."""
+    if len(obstacle.wanted) == 1 and not obstacle.wanted[0].is_field:
+        return obstacle.wanted[0]
+    return None
+
+
+def _awaited_init(obstacle: Obstacle) -> str | None:
+    wanted = _wanted_label(obstacle)
+    if wanted and wanted.key.startswith(INIT_LABEL_PREFIX) and wanted.admits(INIT_DONE):
+        return wanted.key.removeprefix(INIT_LABEL_PREFIX)
+    return None
+
+
+def _init_state(init: str, node: Node, surroundings: Surroundings) -> InitState:
+    if init not in surroundings.policy.node_inits:
+        return InitState("is not in the policy")
+    return surroundings.cluster.init_states.get((init, node.name), InitState("is not done"))
+
+
+def _described(obstacle: Obstacle, nodes: list[Node], surroundings: Surroundings) -> str:
+    if init := _awaited_init(obstacle):
+        state = _init_state(init, nodes[0], surroundings)
+        advice = f": see the pod {state.pod}" if state.pod else ""
+        return f"waits for the init {quoted(init)}, which {state.text}{advice}"
+    wanted = _wanted_label(obstacle)
+    if wanted is None or wanted.key == HOSTNAME:
+        return obstacle.text
+    values = {node.labels.get(wanted.key) for node in nodes}
+    if len(values) > 1:
+        return obstacle.text
+    value = values.pop()
+    return f"{obstacle.text}, has {'no such label' if value is None else quoted(value)}"
+
+
+def _origin(obstacle: Obstacle, origins: Mapping[Requirement, str]) -> str:
+    own = f"the pod's {obstacle.kind}"
+    names = (
+        origins.get(wanted, own) if obstacle.kind == "nodeAffinity" else own for wanted in obstacle.wanted
+    )
+    return ", ".join(dict.fromkeys(names))

@@ -1,0 +1,136 @@
+"""What admission would know beside the pod: from the files, and from a cluster if one was read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from webhook.common.json import EMPTY, Json
+from webhook.common.names import EXCLUDED_LABEL_PREFIX, INIT_DONE, INIT_LABEL_PREFIX
+from webhook.documents.manifests import Manifest, is_team_policy
+from webhook.offline.init_states import NO_INIT_STATES, InitStates
+from webhook.placement.decision import Namespace
+from webhook.policy import teams
+from webhook.policy.compiled import Policy
+from webhook.scheduling.coverage import Coverage
+from webhook.scheduling.names import HOSTNAME, NAMESPACE_NAME
+from webhook.scheduling.nodes import NO_NODES, Node, Nodes
+from webhook.scheduling.pods import labels_of
+from webhook.scheduling.requirements import Labels
+from webhook.scheduling.workloads import builtin_kind
+
+
+class LiveNamespace(NamedTuple):
+    """What a cluster holds for one namespace."""
+
+    labels: Labels | None  # as stored; None if the user may not read them
+    team_policies: Sequence[Json] = ()
+    limit_ranges: Sequence[Json] = ()
+    service_links: int = 0
+    not_judged: Sequence[str] = ()  # what the user may not read
+
+
+class Cluster(NamedTuple):
+    """What was read from a cluster."""
+
+    namespaces: Mapping[str, LiveNamespace]
+    nodes: Nodes = NO_NODES
+    init_states: InitStates = NO_INIT_STATES
+    pod_coverage: Coverage = Coverage(EMPTY)
+    daemon_set_coverage: Coverage = Coverage(EMPTY)
+    has_team_policies: bool = True
+
+
+class Surroundings:
+    """The Namespaces, Nodes, LimitRanges and PlacementPolicies. One in a file replaces the cluster's."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        manifests: Iterable[Manifest],
+        default_namespace: str = "default",
+        cluster: Cluster | None = None,
+    ) -> None:
+        self.policy = policy
+        self.is_live = cluster is not None
+        self.cluster = cluster or Cluster({})
+        self.nodes: dict[str, Node] = dict(self.cluster.nodes)
+        self._default_namespace = default_namespace
+        self._labels: dict[str, Labels] = {}
+        self._limit_ranges: dict[str, dict[str, Json]] = {}
+        self._team_policies: dict[str, dict[str, teams.TeamPolicy]] = {}
+        for name, live in self.cluster.namespaces.items():
+            self._add_live(name, live)
+        for manifest in manifests:
+            self._add_manifest(manifest)
+        self._teams = {name: teams.combine(found.values()) for name, found in self._team_policies.items()}
+
+    def _add_live(self, name: str, live: LiveNamespace) -> None:
+        if live.labels is not None:
+            self._labels[name] = live.labels
+        self._limit_ranges[name] = {obj["metadata"]["name"]: obj for obj in live.limit_ranges}
+        compiled = (teams.compile_team_policy(obj, self.policy) for obj in live.team_policies)
+        self._team_policies[name] = {team_policy.name: team_policy for team_policy in compiled}
+
+    def _add_manifest(self, manifest: Manifest) -> None:
+        obj = manifest.object
+        kind, name = builtin_kind(obj), (obj.get("metadata") or EMPTY).get("name") or ""
+        if kind == "Node":
+            self.nodes[name] = as_in_a_cluster(Node.parse(obj), self.policy)
+        elif kind == "Namespace":  # `kubectl apply` keeps the labels that are there.
+            self._labels[name] = {**self._labels.get(name, {NAMESPACE_NAME: name}), **labels_of(obj)}
+        elif kind == "LimitRange":
+            self._limit_ranges.setdefault(self.namespace_of(obj), {})[name] = obj
+        elif is_team_policy(obj) and self.cluster.has_team_policies:
+            known = self._team_policies.setdefault(self.namespace_of(obj), {})
+            new = teams.compile_team_policy(manifest.written, self.policy, manifest.source)
+            known[name] = new._replace(created=min(new.created, known.get(name, new).created))
+
+    @property
+    def problems(self) -> list[str]:
+        """Returns a line for each mistake of a PlacementPolicy that is left out."""
+        return [
+            f"placementpolicy/{name} in {namespace} is left out: {line}"
+            for namespace, team in self._teams.items()
+            for name, problem in team.problems.items()
+            for line in problem.message.splitlines()
+        ]
+
+    def namespace_of(self, obj: Json) -> str:
+        return str((obj.get("metadata") or EMPTY).get("namespace") or self._default_namespace)
+
+    def namespace(self, name: str) -> Namespace:
+        labels = self._labels.get(name)
+        return Namespace(
+            name,
+            None if labels is None else {**labels, NAMESPACE_NAME: name},
+            self._teams[name].rules if name in self._teams else (),
+            self._live(name).service_links,
+        )
+
+    def limit_ranges(self, namespace: str) -> list[Json]:
+        return list(self._limit_ranges.get(namespace, EMPTY).values())
+
+    def not_judged(self, namespace: str) -> Sequence[str]:
+        return self._live(namespace).not_judged
+
+    def is_covered(self, coverage: Coverage, namespace: str, obj: Json) -> bool:
+        """Returns whether the API server sends an object to Usher. An unknown namespace counts as covered."""
+        labels = self._labels.get(namespace)
+        has_namespace = labels is None or coverage.has_namespace({"metadata": {"labels": labels}})
+        return has_namespace and coverage.has_object(obj)
+
+    def _live(self, namespace: str) -> LiveNamespace:
+        return self.cluster.namespaces.get(namespace) or LiveNamespace(None)
+
+
+def as_in_a_cluster(node: Node, policy: Policy) -> Node:
+    """Returns a node with the labels that the kubelet and the controller would give it under `policy`."""
+    name = node.name
+    labels = {HOSTNAME: name.lower(), **node.labels}
+    for rule in policy.rules:
+        if rule.exclude_nodes and rule.exclude_nodes.match(name):
+            labels[EXCLUDED_LABEL_PREFIX + rule.name] = "true"
+        elif rule.exclude_nodes:  # It may come from a cluster that has an older policy.
+            labels.pop(EXCLUDED_LABEL_PREFIX + rule.name, None)
+    if policy.is_virtual(node):
+        labels |= {INIT_LABEL_PREFIX + init: INIT_DONE for init in policy.node_inits}
+    return node._replace(labels=labels)

@@ -1,0 +1,117 @@
+"""What admission would make of a workload's next pod, and which nodes that pod would fit."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import orjson
+
+from webhook.common.json import EMPTY, Json
+from webhook.common.text import counted
+from webhook.operations.audit.volumes import Volume
+from webhook.policy.compiled import Policy
+from webhook.policy.virtual_nodes import VirtualNode
+from webhook.scheduling import fit
+from webhook.scheduling.names import REQUIRED
+from webhook.scheduling.nodes import Node, Nodes
+from webhook.scheduling.resources import pod_requests
+from webhook.scheduling.subject import Subject
+
+_PLACEMENT_FIELDS = ("nodeName", "nodeSelector", "tolerations")
+_MOST_REASONS = 3
+
+
+class NextPod(NamedTuple):
+    """An admitted pod. Replicas give equal values, so it serves as a key."""
+
+    placement: bytes  # the fields that choose its node, as JSON
+    requests: tuple[tuple[str, int], ...]
+    overflows_to: VirtualNode | None
+    minds_other_pods: bool  # its place also hangs on other pods, which an audit does not judge
+
+    @classmethod
+    def of(cls, spec: Json, overflows_to: VirtualNode | None) -> "NextPod":
+        placement = {field: spec.get(field) for field in _PLACEMENT_FIELDS}
+        placement["affinity"] = {"nodeAffinity": (spec.get("affinity") or EMPTY).get("nodeAffinity")}
+        requests = tuple(pod_requests(spec).items())
+        return cls(orjson.dumps(placement), requests, overflows_to, _minds_other_pods(spec))
+
+    @property
+    def spec(self) -> Json:
+        spec: Json = orjson.loads(self.placement)
+        return spec
+
+
+def _minds_other_pods(spec: Json) -> bool:
+    affinity = spec.get("affinity") or EMPTY
+    spread = spec.get("topologySpreadConstraints") or ()
+    ports = (port for container in spec["containers"] for port in container.get("ports") or ())
+    return (
+        any((affinity.get(kind) or EMPTY).get(REQUIRED) for kind in ("podAffinity", "podAntiAffinity"))
+        or any(constraint.get("whenUnsatisfiable") == "DoNotSchedule" for constraint in spread)
+        or any(port.get("hostPort") or spec.get("hostNetwork") for port in ports)
+    )
+
+
+class Fit:
+    """Which nodes a next pod would fit, with the volumes that it mounts. Free room does not count."""
+
+    def __init__(self, spec: Json, volumes: Sequence[Volume], nodes: Nodes) -> None:
+        self._pod, self._volumes, self._nodes = Subject({"spec": spec}), volumes, nodes
+
+    def nodes(self) -> Iterator[Node]:
+        return (node for node in self._nodes.values() if self._obstacle(node) is None)
+
+    def has_node(self) -> bool:
+        return next(self.nodes(), None) is not None
+
+    def admits(self, name: str) -> bool:
+        return name in self._nodes and self._obstacle(self._nodes[name]) is None
+
+    def reasons(self) -> str:
+        """Returns the commonest reasons why nodes reject the pod."""
+        counts = Counter(map(self._obstacle, self._nodes.values()))
+        told = [f"{counted(count, 'node')}: {reason}" for reason, count in counts.most_common(_MOST_REASONS)]
+        if len(counts) > _MOST_REASONS:
+            told.append("...")
+        return "; ".join(told) or "the cluster has none"
+
+    def _obstacle(self, node: Node) -> str | None:
+        if obstacles := fit.obstacles(self._pod, node):
+            return obstacles[0].text
+        for volume in self._volumes:
+            if not volume.reaches(node):
+                return f"cannot mount the claim {volume.claim}"
+        return "is not Ready" if node.ready_since is None else None
+
+
+class Fits:
+    """Judges fit in one scenario. It keeps its answers, as most workloads share a few placements."""
+
+    def __init__(self, policy: Policy, nodes: Nodes, volumes: Mapping[tuple[str, str], Volume]) -> None:
+        self._policy, self._nodes, self._volumes = policy, nodes, volumes
+        self._problems: dict[tuple[bytes, VirtualNode | None, tuple[Volume, ...]], str | None] = {}
+
+    def volumes(self, namespace: str, claims: Sequence[str]) -> tuple[Volume, ...]:
+        """Returns the volumes of those claims that are bound."""
+        found = (self._volumes.get((namespace, claim)) for claim in claims)
+        return tuple(volume for volume in found if volume)
+
+    def of(self, pod: NextPod, volumes: Sequence[Volume]) -> Fit:
+        return Fit(pod.spec, volumes, self._nodes)
+
+    def why_no_node(self, pod: NextPod, volumes: tuple[Volume, ...]) -> str | None:
+        """Returns why no node fits the pod, even by overflow, or None if one does."""
+        key = (pod.placement, pod.overflows_to, volumes)
+        if key not in self._problems:
+            fit = self.of(pod, volumes)
+            has_node = fit.has_node() or self._can_overflow(pod, volumes)
+            self._problems[key] = None if has_node else fit.reasons()
+        return self._problems[key]
+
+    def _can_overflow(self, pod: NextPod, volumes: Sequence[Volume]) -> bool:
+        virtual, spec = pod.overflows_to, pod.spec
+        if virtual is None:
+            return False
+        spec["tolerations"] = [*(spec["tolerations"] or ()), *virtual.tolerations]
+        return any(self._policy.is_node_of(virtual, node) for node in Fit(spec, volumes, self._nodes).nodes())

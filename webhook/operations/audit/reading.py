@@ -1,0 +1,211 @@
+"""Reads a cluster for an audit. What the user may not read is named as not judged."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError, ClusterError
+from webhook.common.json import EMPTY, Json
+from webhook.offline import drift
+from webhook.operations.audit.conclusions import findings_of
+from webhook.operations.audit.evidence import Evidence, Surroundings
+from webhook.operations.audit.findings import Audit
+from webhook.operations.audit.moves import Moves
+from webhook.operations.audit.next_pod import Fits
+from webhook.operations.audit.remedies import Remedies
+from webhook.operations.audit.room import Room
+from webhook.operations.audit.scenario import scenarios
+from webhook.operations.audit.volumes import Volume
+from webhook.operations.commands import Commands
+from webhook.operations.installation import Rules, is_forbidden, list_all, read_rules, served_policy
+from webhook.operations.lookups import read_nodes, read_service_links
+from webhook.operations.templates import Templates
+from webhook.placement.decision import Namespace
+from webhook.policy.compiled import Policy
+from webhook.scheduling.coverage import Coverage
+from webhook.scheduling.nodes import Nodes
+from webhook.scheduling.pods import namespace_labels
+
+OnProgress = Callable[[int, int | None], None]  # the pods read so far, and how many there are
+
+_ROOTS = {
+    "Deployment": ["/apis/apps/v1"],
+    "ReplicaSet": ["/apis/apps/v1"],
+    "StatefulSet": ["/apis/apps/v1"],
+    "DaemonSet": ["/apis/apps/v1"],
+    "ReplicationController": ["/api/v1"],
+    "Job": ["/apis/batch/v1"],
+    "CronJob": ["/apis/batch/v1", "/apis/batch/v1beta1"],  # Before 1.21 it has only the second.
+}
+_NOT_INSTALLED = "This policy is not known to be the installed one. Install it, then audit without -p."
+_SWITCHED_OFF = "Usher is not in Enforce mode, so a pod that is replaced now would not be placed."
+_NO_REPLICA = "No replica of Usher is Ready, so a pod that is replaced now would not be placed."
+_NODES_UNREAD = "The nodes could not be read, so a new pod might fit none."
+_ROOM_UNREAD = "The pods of other namespaces could not be read, so the nodes might have no room."
+
+
+async def audit_cluster(
+    client: Client,
+    given: Policy | None,
+    namespace: str | None,
+    commands: Commands,
+    on_progress: OnProgress | None,
+) -> Audit:
+    """Audits one namespace or all, by the installed policy unless one is `given`."""
+    rules = await read_rules(client, given, namespace)
+    reader = _Reader(client, rules, namespace)
+    not_in_force = await _why_not_in_force(client, rules, given)
+    room = Room()
+    nodes = await read_nodes(client, room.add_node)
+    if nodes.not_judged:
+        reader.not_judged["nodes"] = nodes.not_judged
+    surroundings = await reader.surroundings(nodes.by_name, is_in_force=not_in_force is None)
+    evidence = Evidence(surroundings)
+    await reader.add_workloads(evidence)
+    await reader.add_pods(evidence, room, on_progress)
+    volumes = await reader.volumes(evidence)
+
+    fits = [Fits(scenario.policy, scenario.nodes, volumes) for scenario in surroundings.scenarios]
+    found = {
+        workload: findings_of(workload, record, surroundings.scenarios, None if nodes.not_judged else fits)
+        for workload, record in sorted(evidence.records.items())
+    }
+    hindrance = not_in_force or _why_not_placing(rules) or (_NODES_UNREAD if nodes.not_judged else None)
+    if not hindrance and any(found.values()) and not await reader.add_other_pods(room):
+        hindrance = _ROOM_UNREAD
+    moves = Moves(fits[0], nodes.by_name, room, knows_volumes="PersistentVolumes" not in reader.not_judged)
+    remedies = Remedies(commands, moves, hindrance)
+    findings = [
+        finding
+        for workload, of_workload in found.items()
+        for finding in remedies.added(workload, evidence.records[workload], of_workload)
+    ]
+    return Audit(rules.policy, evidence.judged, findings, reader.notes, reader.not_judged)
+
+
+async def _why_not_in_force(client: Client, rules: Rules, given: Policy | None) -> str | None:
+    """Returns why admission does not go by the audited policy, or None if it does."""
+    served: Policy | None = rules.policy
+    if given:
+        try:
+            served = (await served_policy(client, rules.installation)).policy if rules.installation else None
+        except ClusterError:  # With -p the installed policy need not be readable.
+            served = None
+    if served is None or served.hash != rules.policy.hash:
+        return _NOT_INSTALLED
+    return None if served.mode == "Enforce" else _SWITCHED_OFF
+
+
+def _why_not_placing(rules: Rules) -> str | None:
+    deployment = rules.installation.deployment if rules.installation else None
+    return None if deployment and deployment["status"].get("readyReplicas") else _NO_REPLICA
+
+
+class _Reader:
+    def __init__(self, client: Client, rules: Rules, namespace: str | None) -> None:
+        self._client, self._rules, self._only = client, rules, namespace
+        self._scope = f"/namespaces/{namespace}" if namespace else ""
+        self.not_judged = {"the installation": "; ".join(rules.not_judged)} if rules.not_judged else {}
+        self.notes = [note for note in rules.notes if note not in rules.not_judged]
+        if rules.policy.mode != "Enforce":
+            self.notes.append(
+                f"the policy's mode is {rules.policy.mode}. Pods are judged as if it were Enforce, "
+                "but none that is replaced now would be placed."
+            )
+        self.notes += [
+            f"placementpolicy/{name} in {where} is left out: {problem.message.splitlines()[0]}"
+            for where, team in rules.teams.items()
+            for name, problem in team.problems.items()
+        ]
+
+    async def surroundings(self, nodes: Nodes, is_in_force: bool) -> Surroundings:
+        policy, installation = self._rules.policy, self._rules.installation
+        coverage = installation.coverage if installation else Coverage(EMPTY)
+        stored = await self._namespaces()
+        links = await read_service_links(self._client, policy, self._only)
+        if links.not_judged:
+            self.not_judged["Services"] = links.not_judged
+        namespaces, covered = {}, {}
+        for raw in stored:
+            name = raw["metadata"]["name"]
+            team_rules = self._rules.teams[name].rules if name in self._rules.teams else ()
+            namespaces[name] = Namespace(
+                name, namespace_labels(raw), team_rules, links.by_namespace.get(name, 0)
+            )
+            if coverage.has_namespace(raw):
+                covered[name] = namespaces[name]
+        if self._only and not covered:
+            self.notes.append(f"the registration leaves out the pods of {self._only}")
+        limits = await self._limit_ranges()
+        return Surroundings(scenarios(policy, covered, nodes, is_in_force), namespaces, coverage, limits)
+
+    async def add_workloads(self, evidence: Evidence) -> None:
+        for kind, roots in _ROOTS.items():
+            for root in roots:
+                try:
+                    async for raw in self._items(f"{kind}s", f"{root}{self._scope}/{kind.lower()}s"):
+                        evidence.add_workload(kind, raw)
+                    break
+                except ApiError as error:
+                    if error.status != 404 or root == roots[-1]:
+                        raise
+
+    async def add_pods(self, evidence: Evidence, room: Room, on_progress: OnProgress | None) -> None:
+        read, templates = 0, Templates(self._client)
+        # With a field selector the API server would not say how many are left.
+        async for page in self._client.pages(f"/api/v1{self._scope}/pods"):
+            for pod in page["items"]:
+                template = evidence.template_of(pod)
+                if template is None and drift.needs_template(pod):  # A user may get what they may not list.
+                    template = await templates.of(pod)
+                evidence.add_pod(pod, template)
+                room.add_pod(pod)
+            read += len(page["items"])
+            if on_progress:
+                left = page["metadata"].get("remainingItemCount") if page["metadata"].get("continue") else 0
+                on_progress(read, None if left is None else read + left)
+
+    async def add_other_pods(self, room: Room) -> bool:
+        """Counts the pods outside the audited namespace against the room. Returns whether it could."""
+        what = "pods of other namespaces"
+        if self._only:
+            async for pod in self._items(
+                what, "/api/v1/pods", fieldSelector=f"metadata.namespace!={self._only}"
+            ):
+                room.add_pod(pod)
+        return what not in self.not_judged
+
+    async def volumes(self, evidence: Evidence) -> Mapping[tuple[str, str], Volume]:
+        """Returns the volumes by the namespace and name of their claim. Reads none if nothing has a claim."""
+        found = {}
+        if evidence.has_claims:
+            async for raw in self._items("PersistentVolumes", "/api/v1/persistentvolumes"):
+                if volume := Volume.parse(raw):
+                    found[volume.namespace, volume.claim] = volume
+        return found
+
+    async def _namespaces(self) -> list[Json]:
+        if self._only:
+            return [await self._client.get(f"/api/v1{self._scope}")]
+        try:
+            return await list_all(self._client, "/api/v1/namespaces")
+        except ApiError as error:
+            if is_forbidden(error):
+                raise ClusterError(f"cannot audit every namespace, so name one with -n: {error}") from None
+            raise
+
+    async def _limit_ranges(self) -> dict[str, list[Json]]:
+        by_namespace: dict[str, list[Json]] = {}
+        async for raw in self._items("LimitRanges", f"/api/v1{self._scope}/limitranges"):
+            by_namespace.setdefault(raw["metadata"]["namespace"], []).append({"spec": raw["spec"]})
+        return by_namespace
+
+    async def _items(self, what: str, path: str, **params: str) -> AsyncIterator[Json]:
+        """Yields the objects of a list, or notes `what` as not judged if the user may not list them."""
+        try:
+            async for page in self._client.pages(path, params):
+                for item in page["items"]:
+                    yield item
+        except ApiError as error:
+            if not is_forbidden(error):
+                raise
+            self.not_judged[what] = f"{what} are not judged: {error}"

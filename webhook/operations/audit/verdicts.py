@@ -1,0 +1,96 @@
+"""What one scenario makes of a template or a stored pod."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import orjson
+
+from webhook.common.json import EMPTY, Json
+from webhook.offline import drift
+from webhook.operations.audit.next_pod import NextPod
+from webhook.operations.audit.scenario import Scenario
+from webhook.placement.decision import Decision, Namespace
+from webhook.placement.engine import place_pod
+from webhook.placement.guard import failed_checks
+from webhook.policy.compiled import Policy
+from webhook.scheduling.limit_ranges import with_default_resources
+from webhook.scheduling.nodes import Node, Nodes
+from webhook.scheduling.pods import required_terms
+
+_TOKEN_VOLUME = "kube-api-access-"  # The API server adds five random characters.
+
+
+class Verdict(NamedTuple):
+    id: str | None  # of the finding; None if nothing is amiss
+    message: str
+    rules: tuple[str, ...]  # those that place or deny it
+    next_pod: NextPod | None  # None if it is denied
+    is_misplaced: bool = False  # a stored pod on a node that the policy rules out
+
+
+def judge_template(
+    scenario: Scenario, pod: Json, namespace: Namespace, limit_ranges: Sequence[Json]
+) -> Verdict:
+    """Returns the verdict on a pod that a controller will submit."""
+    return _admit(scenario, with_default_resources(pod, limit_ranges), namespace)[0]
+
+
+def judge_stored_pod(
+    scenario: Scenario, pod: Json, namespace: Namespace, template: Json | None, limit_ranges: Sequence[Json]
+) -> Verdict:
+    """Returns the verdict on the pod, were it submitted again."""
+    submitted = drift.as_submitted(scenario.policy, pod, namespace, template, scenario.nodes)
+    verdict, decision, placed = _admit(scenario, with_default_resources(submitted, limit_ranges), namespace)
+    if decision.denial or not (changes := drift.differences(pod, placed, decision)):
+        return verdict
+    finding = "outdated" if drift.rules_of(pod) else "unplaced"
+    return verdict._replace(id=finding, message=f"would {', '.join(changes)}")
+
+
+def is_misplaced(verdict: Verdict, node: Node | None) -> bool:
+    """Whether a pod with this verdict is on a node that the policy rules out."""
+    if node is None or verdict.id is None or verdict.next_pod is None:
+        return False
+    terms = required_terms(verdict.next_pod.spec)
+    return terms is not None and not any(term.admits(node.name, node.labels) for term in terms)
+
+
+def replica_key(pod: Json) -> bytes:
+    """Returns all that a verdict depends on. Replicas differ only in their name, node and token volume."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    key = orjson.dumps(
+        [
+            [metadata.get(field) for field in ("namespace", "labels", "annotations", "ownerReferences")],
+            [(entry.get("fieldsV1") or EMPTY).get("f:spec") for entry in metadata.get("managedFields") or ()],
+            # A provider's checks look at the length of the name, and at an ending such as ".json".
+            [len(metadata["name"]), metadata["name"].partition(".")[2]],
+            spec | {"nodeName": drift.submitted_field(pod, "nodeName")},
+        ]
+    )
+    for volume in spec.get("volumes") or ():
+        if volume["name"].startswith(_TOKEN_VOLUME):
+            return key.replace(orjson.dumps(volume["name"]), orjson.dumps(_TOKEN_VOLUME))
+    return key
+
+
+def provider_problem(policy: Policy, nodes: Nodes, pod: Json, namespace: Namespace) -> str | None:
+    """Returns the message for a pod that is bound to a virtual node and fails one of its Deny checks."""
+    name = pod["spec"].get("nodeName")
+    for virtual in policy.guarded_nodes:
+        is_there = policy.is_node_of(virtual, nodes[name]) if name in nodes else name in virtual.node_names
+        if is_there and (failed := failed_checks(virtual, pod, namespace)):
+            return f'cannot run on the virtual node "{name}": {". ".join(map(str, failed))}'
+    return None
+
+
+def _admit(scenario: Scenario, pod: Json, namespace: Namespace) -> tuple[Verdict, Decision, Json]:
+    """Returns a verdict that names only a denial, the engine's decision, and the spec as it is placed."""
+    decision = place_pod(scenario.policy, pod, namespace, nodes=scenario.nodes)
+    rules = tuple(rule.name for rule, outcome in decision.outcomes if outcome in ("applied", "denied"))
+    if decision.denial:
+        return Verdict("denied", f"would be denied: {decision.denial}", rules, None), decision, pod["spec"]
+    placed, route = drift.placed_spec(pod, decision), decision.route
+    overflows_to = None
+    if route and route.is_overflow and not failed_checks(route.node, pod, namespace):
+        overflows_to = route.node
+    return Verdict(None, "", rules, NextPod.of(placed, overflows_to)), decision, placed

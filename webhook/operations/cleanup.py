@@ -1,0 +1,116 @@
+"""Takes Usher's marks off the nodes."""
+
+import asyncio
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from webhook.cluster.backoff import delay
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError, ClusterError
+from webhook.cluster.refusals import patch_node
+from webhook.common.names import NODE_LABEL_PREFIX
+from webhook.common.text import counted
+from webhook.nodes.change import Change
+from webhook.nodes.daemons import required_inits
+from webhook.nodes.records import init_record, marked_inits
+from webhook.operations.installation import find_installation, served_policy
+from webhook.policy.compiled import Policy
+from webhook.scheduling.nodes import Node
+from webhook.scheduling.pods import UNFINISHED_PODS
+from webhook.scheduling.tolerations import describe
+
+_NODES = "/api/v1/nodes"
+_ATTEMPTS = 10
+
+
+class Stranded(NamedTuple):
+    namespace: str
+    name: str
+    node: str | None  # A kubelet that restarts checks the affinity of its running pods again.
+    inits: Sequence[str]
+
+
+class KeptTaints(NamedTuple):
+    """Startup taints whose removal the cluster has refused."""
+
+    node: str
+    taints: Sequence[str]
+    answer: str
+
+
+class Cleanup(NamedTuple):
+    changes: Sequence[Change]
+    stranded: Sequence[Stranded]
+    is_refused: bool  # or, in a dry run, would be
+    is_applied: bool
+    notes: Sequence[str]
+    kept: Sequence[KeptTaints] = ()
+
+
+async def clean_up(client: Client, policy: Policy | None, *, dry_run: bool, force: bool) -> Cleanup:
+    """`policy` names startup taints for the nodes that no controller has seen."""
+    notes = []
+    try:
+        if installation := await find_installation(client):
+            notes.append("Usher is still installed, and its controller will put the marks back")
+            policy = policy or (await served_policy(client, installation)).policy
+    except ClusterError as error:
+        if policy is None:
+            notes.append(f"without a policy, only the taints that nodes remember are removed: {error}")
+    inits = policy.node_inits.values() if policy else ()
+    taints = {init.startup_taint for init in inits if init.startup_taint}
+    changes = [
+        change
+        async for page in client.pages(_NODES)
+        for raw in page["items"]
+        if (change := _unmarked(Node.parse(raw), taints)).patch()
+    ]
+    stranded = [
+        Stranded(pod["metadata"]["namespace"], pod["metadata"]["name"], pod["spec"].get("nodeName"), needs)
+        async for page in client.pages("/api/v1/pods", UNFINISHED_PODS)
+        for pod in page["items"]
+        if not pod["metadata"].get("deletionTimestamp") and (needs := sorted(required_inits(pod)))
+    ]
+    is_refused = bool(changes and stranded) and not force
+    if dry_run or is_refused:
+        return Cleanup(changes, stranded, is_refused, False, notes)
+    made: list[Change] = []
+    kept: list[KeptTaints] = []
+    for done, change in enumerate(changes):
+        try:
+            made += filter(None, [await _apply(client, change, taints, kept)])
+        except ClusterError as error:
+            progress = f"stopped after {done} of {counted(len(changes), 'node')}, and can be run again"
+            raise ClusterError(f"{progress}: {error}") from None
+    return Cleanup(made, stranded, False, True, notes, kept)
+
+
+def _unmarked(node: Node, taints: Set[str]) -> Change:
+    change = Change(node)
+    change.labels = {key: None for key in node.labels if key.startswith(NODE_LABEL_PREFIX)}
+    change.annotations = dict.fromkeys(node.records)
+    for key in filter(None, [*taints, *(init_record(node, name).taint_key for name in marked_inits(node))]):
+        change.untaint(key)
+    return change
+
+
+async def _apply(client: Client, change: Change, taints: Set[str], kept: list[KeptTaints]) -> Change | None:
+    """Returns what was removed, or None if nothing was. Adds to `kept` the taints that had to stay."""
+    path, failures = f"{_NODES}/{change.node.name}", 0
+    while change.patch():
+        try:
+            refusal = (await patch_node(client, change)).taint_refusal
+        except ApiError as error:
+            failures += 1
+            if error.status not in (404, 409) or failures == _ATTEMPTS:
+                raise
+            await asyncio.sleep(delay(failures, error, longest=1) if failures > 1 else 0)
+            if (raw := await client.find(path)) is None:
+                break
+            change = _unmarked(Node.parse(raw), taints)
+            continue
+        if refusal:
+            kept.append(KeptTaints(change.node.name, [*map(describe, change.removed_taints)], str(refusal)))
+            change.taints = list(change.node.taints)
+        return change if change.patch() else None
+    return None

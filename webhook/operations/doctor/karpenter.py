@@ -1,0 +1,54 @@
+"""Rules for whose pods Karpenter adds no node."""
+
+from collections.abc import Iterator, Sequence
+
+from webhook.cluster.client import Client
+from webhook.operations.doctor.findings import DoctorFinding, some
+from webhook.operations.doctor.rules import RuleInUse, excluded_hosts
+from webhook.policy.rules import Rule
+from webhook.scheduling.names import HOSTNAME
+
+_USE_EXCLUDE_NODES = (
+    "use excludeNodes in the cluster's policy, which takes node names and needs the controller"
+)
+
+
+async def check_rules(client: Client, rules: Sequence[RuleInUse]) -> list[DoctorFinding]:
+    found = list(_if_karpenter_runs(rules))
+    # By its API group, as a cluster that has scaled to nothing has none of its nodes.
+    return found if found and await client.find("/apis/karpenter.sh") is not None else []
+
+
+def _if_karpenter_runs(rules: Sequence[RuleInUse]) -> Iterator[DoctorFinding]:
+    # A pod that must run on a virtual node needs no node of Karpenter's.
+    rules = [used for used in rules if used.rule.route is None or used.rule.route.is_overflow]
+    if titles := [used.title for used in rules if excluded_hosts(used.rule)]:
+        message = (
+            f"Karpenter adds no node for a pod that excludes host names, as by excludeHosts in {some(titles)}"
+        )
+        yield DoctorFinding("exclude-hosts-under-karpenter", message, f"Instead, {_USE_EXCLUDE_NODES}.")
+    if titles := [used.title for used in rules if _names_nodes(used.rule)]:
+        message = (
+            f"Karpenter adds no node for a pod that requires matchFields or {HOSTNAME}, as by {some(titles)}"
+        )
+        remedy = (
+            f"To choose nodes, require a label of their NodePool. To keep off some, {_USE_EXCLUDE_NODES}."
+        )
+        yield DoctorFinding("rule-under-karpenter", message, remedy, objects=titles)
+    if titles := [used.title for used in rules if used.rule.node_inits]:
+        message = f"Karpenter adds no node for a pod that requires an init's label, as by {some(titles)}"
+        remedy = (
+            "Give the init a startupTaint and list it in the NodePool's startupTaints; then drop "
+            "requireNodeInit. Do not declare the label in the NodePool: that opens the gate too early."
+        )
+        yield DoctorFinding("rule-under-karpenter", message, remedy, objects=titles)
+
+
+def _names_nodes(rule: Rule) -> bool:
+    return any(
+        wanted.is_field or wanted.key == HOSTNAME
+        for clause in rule.clauses
+        if clause.action != "excludeHosts"
+        for term in clause.alternatives
+        for wanted in term.requirements
+    )

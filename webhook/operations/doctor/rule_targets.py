@@ -1,0 +1,117 @@
+"""What the rules require, prefer and exclude, against the nodes that there are."""
+
+from collections.abc import Iterator, Sequence
+
+from webhook.common.globs import Globs
+from webhook.common.text import nearest, quoted
+from webhook.operations.doctor.findings import DoctorFinding, some
+from webhook.operations.doctor.rules import RuleInUse, excluded_hosts
+from webhook.policy.compiled import Policy
+from webhook.policy.values import NAMESPACE_VARIABLE
+from webhook.scheduling.names import HOSTNAME
+from webhook.scheduling.nodes import Node, Nodes
+from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.terms import Term
+
+_WRITTEN_BY_HAND = ("nodeSelector", "nodeAffinity", "excludeHosts")  # The controller's labels may still come.
+_CORRECT_NAMES = "Correct what is mistyped. Keep an entry for nodes that may come, and remove the others."
+
+
+def check_exclusions(rules: Sequence[RuleInUse], nodes: Nodes) -> Iterator[DoctorFinding]:
+    host_of = {name: node.labels.get(HOSTNAME) for name, node in nodes.items()}
+    hosts = set(host_of.values())
+    for used in rules:
+        if unknown := [host for host in excluded_hosts(used.rule) if host not in hosts]:
+            message = f"{used.title} excludes {some(unknown)}, which no node has as its label {HOSTNAME}"
+            remedy = _CORRECT_NAMES
+            if named := next((host for host in unknown if host_of.get(host)), None):
+                remedy = f"The node {named} has the label {host_of[named]}: write that, or use excludeNodes."
+            yield DoctorFinding("exclusion-matches-nothing", message, remedy, objects=unknown)
+        patterns = used.rule.exclude_nodes.patterns if used.rule.exclude_nodes else ()
+        if unknown := [pattern for pattern in patterns if not _matches_a_node(pattern, nodes)]:
+            message = f"{used.title} excludes {some(unknown)}, which matches no node's name"
+            yield DoctorFinding("exclusion-matches-nothing", message, _CORRECT_NAMES, objects=unknown)
+
+
+def _matches_a_node(pattern: str, nodes: Nodes) -> bool:
+    return pattern in nodes or any(map(Globs([pattern]).match, nodes))
+
+
+def check_requirements(policy: Policy, rules: Sequence[RuleInUse], nodes: Nodes) -> Iterator[DoctorFinding]:
+    """Yields a finding for each rule whose pods have no node."""
+    for used in rules:
+        candidates, which = list(nodes.values()), "no node"
+        if (route := used.rule.route) and not route.is_overflow:
+            candidates = [node for node in candidates if policy.is_node_of(route.node, node)]
+            which = f'no node of "{route.node.name}"'
+            if not candidates:
+                continue  # That has a finding of its own, once pods wait.
+        if problem := _why_no_node(used, candidates):
+            lack, hint = problem
+            effect = "stay Pending" if used.rule.mode == policy.mode == "Enforce" else "would stay Pending"
+            message = f"{which} {lack}, so the pods of {used.title} {effect}{hint}"
+            remedy = "Correct the rule, unless an autoscaler adds such nodes when pods wait for them."
+            yield DoctorFinding("rule-matches-no-node", message, remedy, objects=[used.title])
+
+
+def _why_no_node(used: RuleInUse, nodes: Sequence[Node]) -> tuple[str, str] | None:
+    """Returns words that can follow "no node", and a hint at what the nodes have instead."""
+    clauses = [
+        (clause.action, [_resolved(term, used.team) for term in clause.alternatives])
+        for clause in used.rule.clauses
+        if clause.action in _WRITTEN_BY_HAND
+    ]
+    excluded = used.rule.exclude_nodes
+    if not clauses and not excluded:
+        return None
+    allowed = (node for node in nodes if not (excluded and excluded.match(node.name)))
+    if any(all(_admits(terms, node) for _, terms in clauses) for node in allowed):
+        return None
+    for _, terms in clauses:
+        if not any(_admits(terms, node) for node in nodes):
+            return f"has {some([str(term) for term in terms], ' or ')}", _hint(terms, nodes)
+    actions = [action for action, _ in clauses] + (["excludeNodes"] if excluded else [])
+    return f"is left by {' and '.join(actions)}", ""
+
+
+def check_preferences(rules: Sequence[RuleInUse], nodes: Nodes) -> Iterator[DoctorFinding]:
+    """Yields notes, as a preference may well be for nodes that come and go."""
+    for used in rules:
+        for entry in used.rule.preferred:
+            term = _resolved(Term.parse(entry["preference"]), used.team)
+            if not any(_admits([term], node) for node in nodes.values()):
+                message = f"{used.title} prefers {term}, which no node has{_hint([term], [*nodes.values()])}"
+                remedy = "Correct the rule, unless such nodes come and go."
+                yield DoctorFinding("preference-matches-no-node", message, remedy, objects=[used.title])
+
+
+def _resolved(term: Term, namespace: str | None) -> Term:
+    """Returns the term without $(namespace). For a rule of many namespaces, any value may be right."""
+    requirements = []
+    for wanted in term.requirements:
+        if NAMESPACE_VARIABLE not in wanted.values:
+            requirements.append(wanted)
+        elif namespace:
+            requirements.append(wanted._replace(values=wanted.values - {NAMESPACE_VARIABLE} | {namespace}))
+        else:  # No node has the variable as a value, so NotIn holds as it is.
+            requirements.append(Requirement(wanted.key, "Exists") if wanted.operator == "In" else wanted)
+    return Term.of(requirements)
+
+
+def _admits(alternatives: Sequence[Term], node: Node) -> bool:
+    return any(term.admits(node.name, node.labels) for term in alternatives)
+
+
+def _hint(terms: Sequence[Term], nodes: Sequence[Node]) -> str:
+    """Returns what the nodes have in place of the first requirement that none of them meets."""
+    for wanted in (wanted for term in terms for wanted in term.requirements):
+        had = {node.name if wanted.is_field else node.labels.get(wanted.key) for node in nodes}
+        if wanted.operator not in ("In", "Exists") or any(map(wanted.admits, had)):
+            continue
+        values = sorted(value for value in had if value is not None)
+        if not values:
+            key = nearest(wanted.key, sorted({key for node in nodes for key in node.labels}))
+            return f"; did you mean the label {quoted(key)}?" if key else ""
+        meant = nearest(min(wanted.values), values)
+        return f"; did you mean {quoted(meant)}?" if meant else f"; the nodes have {some(values)}"
+    return ""

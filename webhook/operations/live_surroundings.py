@@ -1,0 +1,168 @@
+"""Reads from a cluster what admission there would know beside a pod."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError
+from webhook.common.json import EMPTY, Json
+from webhook.common.names import INIT_LABEL_PREFIX
+from webhook.common.text import quoted
+from webhook.documents.manifests import Manifest, is_team_policy
+from webhook.nodes.daemons import Daemons, DaemonSet, InitPod
+from webhook.offline.init_states import InitState, InitStates, init_state
+from webhook.offline.preview import makes_pods
+from webhook.offline.surroundings import Cluster, LiveNamespace, Surroundings, as_in_a_cluster
+from webhook.operations.installation import Rules, is_forbidden, list_all, read_rules
+from webhook.operations.lookups import read_nodes, read_service_links
+from webhook.policy import teams
+from webhook.policy.compiled import NodeInit, Policy
+from webhook.scheduling.coverage import Coverage
+from webhook.scheduling.names import NAMESPACE_NAME, is_dns_label
+from webhook.scheduling.nodes import Node, Nodes
+from webhook.scheduling.pods import labels_of
+
+_DAEMON_SET_ENTRY = "daemonsets.pod-usher.io"
+
+
+class LiveSurroundings(NamedTuple):
+    surroundings: Surroundings
+    notes: Sequence[str]  # for the user: what could not be read and why, and what they would not expect
+
+
+async def read_surroundings(
+    client: Client,
+    given: Policy | None,
+    manifests: Sequence[Manifest],
+    default_namespace: str,
+    are_stored: bool = False,
+) -> LiveSurroundings:
+    """Returns the surroundings of `manifests` in a cluster, under the installed policy unless one is given.
+
+    Pods that `are_stored` have their LimitRange defaults, and meet the nodes as they are labelled today.
+    """
+    rules = await read_rules(client, given, default_namespace)
+    reader = _Reader(client, rules)
+    nodes = await reader.nodes()
+    if given and not are_stored:
+        nodes = {name: as_in_a_cluster(node, given) for name, node in nodes.items()}
+    objects = [manifest.object for manifest in manifests]
+    names = {
+        (obj.get("metadata") or EMPTY).get("namespace") or default_namespace
+        for obj in objects
+        if makes_pods(obj)
+    }
+    cluster = Cluster(
+        {name: await reader.namespace(name, not are_stored) for name in sorted(names)},
+        nodes,
+        await reader.init_states(nodes.values()),
+        rules.installation.coverage if rules.installation else Coverage(EMPTY),
+        _daemon_set_coverage(rules),
+        reader.has_team_policies,
+    )
+    if not reader.has_team_policies and any(map(is_team_policy, objects)):
+        reader.notes.append("team policies are off in this cluster: the PlacementPolicies do not count")
+    notes = list(dict.fromkeys(reader.notes))
+    return LiveSurroundings(Surroundings(rules.policy, manifests, default_namespace, cluster), notes)
+
+
+def _daemon_set_coverage(rules: Rules) -> Coverage:
+    entries = rules.installation.registration["webhooks"] if rules.installation else ()
+    return Coverage(next((entry for entry in entries if entry["name"] == _DAEMON_SET_ENTRY), EMPTY))
+
+
+class _Reader:
+    """Goes on without whatever the user may not read, and notes it."""
+
+    def __init__(self, client: Client, rules: Rules) -> None:
+        self._client, self._policy = client, rules.policy
+        self.has_team_policies = rules.installation is None or rules.installation.has_team_policies
+        self.notes = list(rules.notes)
+        self._not_judged: list[str] = []  # for every namespace
+        if rules.installation is None:
+            self._not_judged.append("which pods the webhook's registration covers")
+
+    async def nodes(self) -> Nodes:
+        nodes, note = await read_nodes(self._client)
+        if note:
+            self.notes.append(note)
+            self._not_judged.append("the nodes")
+        return nodes
+
+    async def namespace(self, name: str, needs_limit_ranges: bool) -> LiveNamespace:
+        if not is_dns_label(name):  # It comes from a file, and goes into a URL.
+            self.notes.append(f"{quoted(name)} is not the name of a namespace")
+            return LiveNamespace({NAMESPACE_NAME: name}, not_judged=[*self._not_judged, "the namespace"])
+        not_judged = list(self._not_judged)
+        labels = None
+        try:
+            stored = await self._client.find(f"/api/v1/namespaces/{name}")
+            if stored is None:
+                self.notes.append(f"the namespace {name} does not exist yet")
+            labels = labels_of(stored) if stored else {NAMESPACE_NAME: name}
+        except ApiError as error:
+            self._note_refusal(error, "the namespace's labels", not_judged)
+        team_policies = []
+        if self.has_team_policies:
+            path = f"/apis/{teams.GROUP}/{teams.VERSION}/namespaces/{name}/{teams.PLURAL}"
+            team_policies = await self._list(path, "team policies", not_judged)
+        limit_ranges = []
+        if needs_limit_ranges:
+            limit_ranges = await self._list(
+                f"/api/v1/namespaces/{name}/limitranges", "LimitRanges", not_judged
+            )
+        links, note = await read_service_links(self._client, self._policy, name)
+        if note:
+            self.notes.append(note)
+            not_judged.append("service links")
+        return LiveNamespace(labels, team_policies, limit_ranges, links.get(name, 0), not_judged)
+
+    async def _list(self, path: str, subject: str, not_judged: list[str]) -> list[Json]:
+        try:
+            return await list_all(self._client, path)
+        except ApiError as error:
+            if error.status != 404:  # The CRD may be missing.
+                self._note_refusal(error, subject, not_judged)
+            return []
+
+    def _note_refusal(self, error: ApiError, subject: str, not_judged: list[str]) -> None:
+        if not is_forbidden(error):
+            raise error
+        self.notes.append(f"{subject} are not judged: {error}")
+        not_judged.append(subject)
+
+    async def init_states(self, nodes: Iterable[Node]) -> InitStates:
+        """Returns the state of each init on each node that lacks its label."""
+        states: dict[tuple[str, str], InitState] = {}
+        for init in self._policy.node_inits.values():
+            waiting = [node for node in nodes if INIT_LABEL_PREFIX + init.name not in node.labels]
+            if not waiting:
+                continue
+            try:
+                daemon_set, pods = await self._daemons(init)
+            except ApiError as error:
+                if not is_forbidden(error):
+                    raise
+                hidden = InitState(f"is not done, and you may not read its pods in {init.namespace}")
+                states |= {(init.name, node.name): hidden for node in waiting}
+                continue
+            for node in waiting:
+                states[init.name, node.name] = init_state(
+                    init, node, Daemons(daemon_set, pods.get(node.name, ()))
+                )
+        return states
+
+    async def _daemons(self, init: NodeInit) -> tuple[DaemonSet | None, dict[str, list[InitPod]]]:
+        """Returns an init's DaemonSet, and its pods by node."""
+        stored = await self._client.find(
+            f"/apis/apps/v1/namespaces/{init.namespace}/daemonsets/{init.daemon_set}"
+        )
+        if stored is None:
+            return None, {}
+        daemon_set = DaemonSet.parse(stored)
+        pods: dict[str, list[InitPod]] = {}
+        path = f"/api/v1/namespaces/{init.namespace}/pods"
+        async for page in self._client.pages(path, {"labelSelector": daemon_set.selector}):
+            for pod in filter(None, map(daemon_set.own_pod, page["items"])):
+                pods.setdefault(pod.node, []).append(pod)
+        return daemon_set, pods

@@ -1,0 +1,59 @@
+"""Reads what the engine wants to know beside a pod: the nodes, and the Services of its namespace."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ApiError
+from webhook.common.json import Json
+from webhook.operations.installation import is_forbidden
+from webhook.policy.compiled import Policy
+from webhook.scheduling.nodes import Node, Nodes
+from webhook.scheduling.services import link_bytes
+
+
+class LiveNodes(NamedTuple):
+    by_name: Nodes  # empty if they may not be listed
+    not_judged: str | None = None  # a note for the user, if they may not be listed
+
+
+class ServiceLinks(NamedTuple):
+    by_namespace: Mapping[str, int]  # for `Namespace.service_links`; a namespace without any is absent
+    not_judged: str | None = None  # a note for the user, if Services may not be listed
+
+
+async def read_nodes(client: Client, on_node: Callable[[Json], None] | None = None) -> LiveNodes:
+    """Returns every node, or a note if the user may not list them. `on_node` gets each whole object."""
+    nodes: dict[str, Node] = {}
+    try:
+        async for page in client.pages("/api/v1/nodes"):
+            for raw in page["items"]:
+                nodes[raw["metadata"]["name"]] = Node.parse(raw)
+                if on_node:
+                    on_node(raw)
+    except ApiError as error:
+        if not is_forbidden(error):
+            raise
+        return LiveNodes({}, f"nodes are not judged: {error}")
+    return LiveNodes(nodes)
+
+
+async def read_service_links(client: Client, policy: Policy, namespace: str | None = None) -> ServiceLinks:
+    """Returns the bytes of service links in one namespace or in each, or a note if a right is missing.
+
+    Only a provider's checks use them, so nothing is read for a policy that has none.
+    """
+    sizes: Counter[str] = Counter()
+    if not policy.guarded_nodes:
+        return ServiceLinks(sizes)
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    try:
+        async for page in client.pages(f"/api/v1{scope}/services"):
+            for service in page["items"]:
+                sizes[service["metadata"]["namespace"]] += link_bytes(service)
+    except ApiError as error:
+        if not is_forbidden(error):
+            raise
+        return ServiceLinks({}, f"the size of service links is not judged: {error}")
+    return ServiceLinks(sizes)

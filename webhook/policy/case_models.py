@@ -1,0 +1,81 @@
+"""A test file as it is written. Its JSON Schema and its reference are generated from this."""
+
+from collections.abc import Sized
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from webhook.common.json import Json
+from webhook.policy import values
+from webhook.policy.validation import Model
+from webhook.policy.values import any_case
+
+
+def _not_empty(message: str) -> AfterValidator:
+    def check(value: Sized) -> Sized:
+        if not len(value):
+            raise ValueError(message)
+        return value
+
+    return AfterValidator(check)
+
+
+Text = Annotated[str, _not_empty("is empty")]
+
+
+def _path_or_object(value: Any) -> Any:
+    if not value or not isinstance(value, str | dict):
+        raise ValueError("must be the path of a file, or a Kubernetes object")
+    return value
+
+
+# Left as parsed, so that an object keeps its lines and its spellings.
+Source = Annotated[str | Json, PlainValidator(_path_or_object, json_schema_input_type=str | Json)]
+
+
+class Expectation(Model):
+    rules: list[Text] | None = Field(
+        None, description="Exactly the rules that apply, in any order; [] for none."
+    )
+    denied: bool = Field(False, description="Whether the pod is denied.")
+    because: Text | None = Field(None, description="Text that the denial must contain.")
+    warnings: list[Text] | None = Field(
+        None, description="Text from each of the warnings, in any order; [] for none."
+    )
+    fits: list[Text] = Field([], description="Nodes that the pod may run on.")
+    does_not_fit: list[Text] = Field([], description="Nodes that the pod may not run on.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        of_admitted = self.rules or self.fits or self.does_not_fit
+        if self.because and not self.denied:
+            raise ValueError('"because" needs "denied: true"')
+        if self.denied and of_admitted:
+            raise ValueError("a denied pod has no rules and no nodes; expect one or the other")
+        is_stated = self.rules is not None or self.warnings is not None or "denied" in self.model_fields_set
+        if not of_admitted and not is_stated:
+            raise ValueError("it expects nothing; give rules, denied, warnings, fits or doesNotFit")
+        return self
+
+
+class Case(Model):
+    name: Text = Field(description="Names the case in the report.")
+    object: Source = Field(description="One pod or workload: a path, or the object itself.")
+    namespace: values.NamespaceName | None = Field(None, description="Replaces the object's own namespace.")
+    context: list[Source] = Field([], description="Added to the file's context, for this case.")
+    expect: Expectation = Field(description="What must hold, such as rules, denied or fits.")
+
+
+class PolicyTest(Model):
+    api_version: Literal["pod-usher.io/v1"] = Field("pod-usher.io/v1", description="The file's format.")
+    kind: Annotated[Literal["PolicyTest"], any_case(Literal["PolicyTest"])] = Field(
+        "PolicyTest", description="Its kind."
+    )
+    policy: Text | None = Field(None, description="The policy's path. The embedded policy unless given.")
+    namespace: values.NamespaceName = Field("default", description="The namespace of objects that name none.")
+    context: list[Source] = Field(
+        [], description="Nodes, Namespaces and PlacementPolicies: paths, or the objects themselves."
+    )
+    cases: Annotated[list[Case], _not_empty("a test file needs at least one case")] = Field(
+        description="A test file needs at least one case.", json_schema_extra={"minItems": 1}
+    )

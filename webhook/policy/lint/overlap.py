@@ -1,0 +1,65 @@
+"""Whether one matcher holds for every pod that another does. In doubt, the answer is no."""
+
+from collections.abc import Sequence
+
+from webhook.common.globs import Globs, literal_prefix
+from webhook.policy.index import Index
+from webhook.policy.matchers import Matcher
+from webhook.policy.rules import Rule
+from webhook.scheduling.names import NAMESPACE_NAME
+from webhook.scheduling.requirements import Requirement, can_hold_together
+from webhook.scheduling.subject import Subject
+
+MOST_COMPARED = 30  # keeps the work linear in the size of a policy; past it, a warning may be missed
+
+_OPPOSITES = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
+
+
+def covers(wide: Rule, match: Sequence[Matcher], except_: Sequence[Matcher]) -> bool:
+    """Whether `wide` is for every pod that `match` holds for and `except_` does not."""
+    excepts_no_more = all(is_covered(matcher, except_) for matcher in wide.except_)
+    return excepts_no_more and all(is_covered(matcher, wide.match) for matcher in match)
+
+
+def is_covered(narrow: Matcher, matchers: Sequence[Matcher]) -> bool:
+    """Whether one of `matchers` holds for every pod that `narrow` does."""
+    fields = dict(narrow.globs)
+    return any(
+        all(_globs_cover(globs, fields.get(field)) for field, globs in wide.globs)
+        and all(_implies(narrow.pod_selector, wanted) for wanted in wide.pod_selector)
+        and all(_implies(narrow.namespace_selector, wanted) for wanted in wide.namespace_selector)
+        for wide in matchers[:MOST_COMPARED]
+    )
+
+
+def covers_pattern(wide: Globs, pattern: str) -> bool:
+    """Whether `wide` matches every text that `pattern` does."""
+    prefix = literal_prefix(pattern)
+    if prefix == pattern:
+        return wide.match(pattern)
+    return pattern in wide.patterns or any(
+        other == f"{literal_prefix(other)}*" and prefix.startswith(other[:-1]) for other in wide.patterns
+    )
+
+
+def _globs_cover(wide: Globs, narrow: Globs | None) -> bool:
+    return all(covers_pattern(wide, pattern) for pattern in (narrow.patterns if narrow else ("*",)))
+
+
+def _implies(selector: Sequence[Requirement], wanted: Requirement) -> bool:
+    opposite = wanted._replace(operator=_OPPOSITES[wanted.operator])
+    return not can_hold_together([opposite, *(held for held in selector if held.key == wanted.key)])
+
+
+def rules_near(matcher: Matcher, index: Index) -> list[int]:
+    """The positions of the rules that may match a sample of the matcher's pods too."""
+    labels, namespace_labels = _labels_for(matcher.pod_selector), _labels_for(matcher.namespace_selector)
+    namespace = namespace_labels.get(NAMESPACE_NAME, "")
+    sample = Subject({"metadata": {"labels": labels}, "spec": {}}, namespace, namespace_labels)
+    patterns = {field: globs.patterns[:1] for field, globs in matcher.globs}
+    return index.positions(sample, lambda _pod, field: patterns.get(field, (namespace,)))
+
+
+def _labels_for(selector: Sequence[Requirement]) -> dict[str, str]:
+    present = (wanted for wanted in selector if wanted.operator in ("In", "Exists"))
+    return {wanted.key: min(wanted.values, default="") for wanted in present}

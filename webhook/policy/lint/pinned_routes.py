@@ -1,0 +1,96 @@
+"""Pods that one rule pins to a pool, while another sends them to a virtual node outside that pool."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice, product
+
+from webhook.common.globs import Globs
+from webhook.policy.lint.overlap import MOST_COMPARED, covers, covers_pattern, is_covered
+from webhook.policy.lint.single_rule import why_impossible
+from webhook.policy.matchers import Matcher
+from webhook.policy.rules import Route, Rule
+from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.terms import Term
+
+_MOST_PAIRS = 10_000  # of rules; past it, a warning may be missed
+_MOST_MATCHERS = 4  # of each rule in a pair
+
+
+def pinned_routes(rules: Mapping[int, Rule]) -> Iterator[tuple[int, str]]:
+    """Yields the position of each rule that keeps routed pods from their virtual node, and a warning."""
+    routing = [(position, rule, rule.route) for position, rule in rules.items() if rule.route]
+    pinning = [(position, rule) for position, rule in rules.items() if rule.clauses]
+    warned = set()
+    for (route_position, router, route), (position, pin) in islice(product(routing, pinning), _MOST_PAIRS):
+        if position in warned or (position > route_position and _gives_way(pin, route)):
+            continue
+        if (unmet := _unmet_requirement(pin, route)) and _shares_pods(pin, router):
+            warned.add(position)
+            yield position, _warning(pin, router, route, unmet)
+
+
+def _gives_way(pin: Rule, route: Route) -> bool:
+    """Whether admission skips the rule for a pod that an earlier rule has routed."""
+    is_conflict = not route.is_overflow and route.node.checks.get("node-labels") == "Deny"
+    return is_conflict and pin.skips_on_conflict
+
+
+def _unmet_requirement(pin: Rule, route: Route) -> Requirement | None:
+    for clause in pin.clauses:
+        unmet = [_unmet_in(term, route) for term in clause.alternatives[:MOST_COMPARED]]
+        if all(unmet) and len(unmet) == len(clause.alternatives):
+            return unmet[0]
+    return None
+
+
+def _unmet_in(term: Term, route: Route) -> Requirement | None:
+    virtual = route.node
+    # For a route that is not for overflow, this is a clash between rules and is reported as one.
+    if route.is_overflow and (pair := term.clash(virtual.here)):
+        return pair[0]
+    # Only Zun's labels are known. Ignore says that the node was given more.
+    if virtual.checks.get("node-labels", "Ignore") == "Ignore":
+        return None
+    return next(
+        (wanted for wanted in term.requirements if virtual.provider.lacks_label(wanted, virtual.label)), None
+    )
+
+
+def _shares_pods(pin: Rule, router: Rule) -> bool:
+    """Whether `pin` holds for all the pods that `router` routes in some namespace.
+
+    A rule that pins only some of them, such as those with a GPU, most likely means to.
+    """
+    for routed, pinned in product(router.match[:_MOST_MATCHERS], pin.match[:_MOST_MATCHERS]):
+        for shared in _in_namespaces_of(routed, pinned):
+            is_routed = not why_impossible(shared) and not is_covered(shared, router.except_)
+            if is_routed and covers(pin, [shared], router.except_):
+                return True
+    return False
+
+
+def _in_namespaces_of(routed: Matcher, pinned: Matcher) -> Iterator[Matcher]:
+    """Yields `routed`, narrowed to each namespace pattern that the two matchers have in common."""
+    fields = dict(routed.globs)
+    every = Globs(["*"])
+    mine, theirs = fields.get("namespaces", every), dict(pinned.globs).get("namespaces", every)
+    common = [pattern for pattern in mine.patterns[:MOST_COMPARED] if covers_pattern(theirs, pattern)]
+    common += [pattern for pattern in theirs.patterns[:MOST_COMPARED] if covers_pattern(mine, pattern)]
+    selector = (*routed.namespace_selector, *pinned.namespace_selector)
+    for pattern in common[:_MOST_MATCHERS]:
+        globs = fields | {"namespaces": Globs([pattern])}
+        yield replace(routed, globs=tuple(globs.items()), namespace_selector=selector)
+
+
+def _warning(pin: Rule, router: Rule, route: Route, unmet: Requirement) -> str:
+    virtual = route.node
+    action = "lets overflow" if route.is_overflow else "routes"
+    effect = "they cannot overflow" if route.is_overflow else "they cannot run"
+    who = "it" if pin is router else f'rule "{router.name}"'
+    message = (
+        f'rule "{pin.name}" requires {unmet} of pods that {who} {action} to "{virtual.name}"; '
+        f"that node does not meet it, so {effect}"
+    )
+    if unmet.key == virtual.label.key:
+        return message
+    return f"{message}. If you have labelled the node to meet it, set its check node-labels to Ignore"

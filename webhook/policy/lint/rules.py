@@ -1,0 +1,91 @@
+"""The pitfalls of a list of rules: of each by itself, and of each beside the others."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from webhook.common.globs import Globs
+from webhook.policy.index import Index
+from webhook.policy.lint.overlap import MOST_COMPARED, covers, rules_near
+from webhook.policy.lint.pinned_routes import pinned_routes
+from webhook.policy.lint.single_rule import (
+    contradiction,
+    fatal_problem,
+    needs_of,
+    partial_problem,
+    why_impossible,
+)
+from webhook.policy.matchers import Matcher
+from webhook.policy.rules import Rule
+
+
+def pitfalls(rules: Sequence[Rule], namespace: str | None = None) -> Iterator[tuple[Rule, str]]:
+    """Yields a rule and a warning about it.
+
+    `rules` are in the order in which they apply. With `namespace`, only its team's are judged.
+    """
+    working: dict[int, Rule] = {}  # by position
+    for position, rule in enumerate(rules):
+        if rule.mode == "Disabled":
+            continue
+        fatal = fatal_problem(rule)
+        if not fatal:
+            working[position] = rule
+        problem = fatal or partial_problem(rule)
+        if problem and (namespace is None or rule.is_team_rule):
+            yield rule, f'rule "{rule.name}" {problem}'
+    as_matched = {position: _within(rule, namespace) for position, rule in working.items()}
+    index = Index((position, rule.match) for position, rule in enumerate(rules) if rule.mode == "Enforce")
+    clashing: set[frozenset[int]] = set()
+    for position, rule in working.items():
+        if namespace and not rule.is_team_rule:
+            continue
+        match = as_matched[position].match
+        others = (other for other in rules_near(match[0], index) if other != position)
+        wider = [
+            other for other in islice(others, MOST_COMPARED) if covers(rules[other], match, rule.except_)
+        ]
+        earlier = (rules[other] for other in wider if other < position)
+        if rule.route and (winner := next(filter(_always_routes, earlier), None)):
+            yield rule, f'rule "{rule.name}" never routes: rule "{winner.name}" routes all of its pods first'
+            del as_matched[position]
+        for other in wider:
+            pair = frozenset((position, other))
+            if pair not in clashing and (problem := _clash(rule, rules[other], other < position)):
+                clashing.add(pair)
+                yield rule, problem
+                break
+    for position, message in pinned_routes(as_matched):
+        if namespace is None or rules[position].is_team_rule:
+            yield rules[position], message
+
+
+def _within(rule: Rule, namespace: str | None) -> Rule:
+    """Returns the rule without matchers that never hold, and a team's rule confined to its namespace."""
+    match: list[Matcher] = [matcher for matcher in rule.match if not why_impossible(matcher)]
+    if namespace and rule.is_team_rule:
+        here = ("namespaces", Globs([namespace]))
+        match = [replace(matcher, globs=(*matcher.globs, here)) for matcher in match]
+    return replace(rule, match=match)
+
+
+def _always_routes(rule: Rule) -> bool:
+    """A rule that is skipped on a conflict leaves the pod to the next route."""
+    if rule.route is None:
+        return False
+    return not rule.skips_on_conflict or (rule.route.is_overflow and not rule.clauses)
+
+
+def _clash(rule: Rule, wider: Rule, wider_is_first: bool) -> str | None:
+    first, second = (wider, rule) if wider_is_first else (rule, wider)
+    # A wide rule that gives way to a narrow one is a default with exceptions.
+    if first.mode != "Enforce" or (second is wider and wider.skips_on_conflict):
+        return None
+    for _, mine in needs_of(first, with_route=True):
+        for _, theirs in needs_of(second, with_route=first.route is None):
+            if why := contradiction(mine, theirs):
+                return (
+                    f'rule "{rule.name}" always clashes with rule "{wider.name}", '
+                    f"which matches all of its pods: {why}"
+                )
+    return None
