@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from webhook.common.names import GROUP, TEAM_POLICY_KIND
 from webhook.policy import teams
 
 CRD = Path(__file__).parent / "pod-usher" / "files" / "placementpolicy-crd.yaml"
@@ -95,16 +96,16 @@ def definition() -> Schema:
         "schema": {"openAPIV3Schema": root},
     }
     names = {
-        "kind": teams.KIND,
+        "kind": TEAM_POLICY_KIND,
         "plural": teams.PLURAL,
-        "singular": teams.KIND.lower(),
+        "singular": TEAM_POLICY_KIND.lower(),
         "shortNames": ["ppol"],
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{teams.PLURAL}.{teams.GROUP}"},
-        "spec": {"group": teams.GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+        "metadata": {"name": f"{teams.PLURAL}.{GROUP}"},
+        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
     }
 
 

@@ -8,12 +8,12 @@ from typing import Any, BinaryIO, TypeVar
 import click
 
 from webhook.cli.terminal import UnreadableError, say
+from webhook.common.names import GROUP
 from webhook.common.text import printable, quoted
 from webhook.documents.manifests import Manifest, read_manifests
 from webhook.documents.mistakes import InvalidError
 from webhook.policy.compiled import Policy
 from webhook.policy.load import default_policy, load_file
-from webhook.policy.teams import GROUP
 from webhook.scheduling.names import is_dns_label
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from webhook.cluster.informer import Informer
 from webhook.common.json import EMPTY, Json
+from webhook.common.names import GROUP
 from webhook.common.text import counted, shortened
 from webhook.controllers.leader import Leader
 from webhook.policy import teams
@@ -77,7 +78,7 @@ class _Term:
         if conditions == stored.conditions:
             return
         await self._client.patch(
-            f"/apis/{teams.GROUP}/{teams.VERSION}/namespaces/{namespace}/{teams.PLURAL}/{name}/status",
+            f"/apis/{GROUP}/{teams.VERSION}/namespaces/{namespace}/{teams.PLURAL}/{name}/status",
             {"metadata": {"resourceVersion": stored.version}, "status": {"conditions": conditions}},
         )
         log.info("judged a team policy", extra={"key": key, "reason": ready["reason"]})

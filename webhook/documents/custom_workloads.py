@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from webhook.common.json import EMPTY, Json
+from webhook.common.names import GROUP
 from webhook.common.text import quoted
 from webhook.documents.shape import SHAPES, Path, wrong_type
-from webhook.policy import teams
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind, future_pod, with_claims
 
 # A JobSet's is the deepest known: spec.replicatedJobs[].template.spec.template. Deeper ones are
@@ -57,7 +57,7 @@ def _group(obj: Json) -> str:
 
 def _is_custom(obj: Json) -> bool:
     group = _group(obj)
-    return "." in group and not group.endswith(".k8s.io") and group != teams.GROUP
+    return "." in group and not group.endswith(".k8s.io") and group != GROUP
 
 
 def pod_templates(obj: Json) -> list[PodTemplate]:

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import orjson
 
 from webhook.common.json import Json
+from webhook.common.names import GROUP, TEAM_POLICY_KIND
 from webhook.common.text import quoted
 from webhook.documents.custom_workloads import pod_templates
 from webhook.documents.kubectl_yaml import meaning, parse_as_kubectl
 from webhook.documents.mistakes import InvalidError, Mistake
 from webhook.documents.shape import OTHER, SHAPES, Path, Shape, field_shape, wrong_type
 from webhook.documents.tree import MAX_DEPTH, Map, Plain, Seq, decode
-from webhook.policy import teams
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind, template_of
 
-_KINDS = {kind.lower(): kind for kind in (*SHAPES, teams.KIND)}
+_KINDS = {kind.lower(): kind for kind in (*SHAPES, TEAM_POLICY_KIND)}
 _TEAM_TEXT_FIELDS = ("name", "key", "value", "values", "nodeSelector", "matchLabels", "excludeHosts")
 _MAY_HOLD_EMPTY_MAPS = ("nodeSelectorTerms", "sources")
 _NOT_TEXT = "Kubernetes does not read this as text; quote it"
@@ -157,7 +157,7 @@ def _lack(kind: str, obj: Json) -> str | None:
 
 
 def is_team_policy(obj: Json) -> bool:
-    return obj.get("kind") == teams.KIND and str(obj.get("apiVersion")).startswith(f"{teams.GROUP}/")
+    return obj.get("kind") == TEAM_POLICY_KIND and str(obj.get("apiVersion")).startswith(f"{GROUP}/")
 
 
 def _as_read(value: Any, keep_lines: bool, depth: int = 0) -> Any:

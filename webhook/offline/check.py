@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from webhook.common.json import EMPTY
+from webhook.common.names import GROUP, TEAM_POLICY_KIND
 from webhook.common.text import quoted
 from webhook.documents.manifests import Manifest, read_manifests
 from webhook.documents.mistakes import InvalidError, Mistake
@@ -18,8 +19,8 @@ from webhook.policy.rules import Rule
 from webhook.policy.validation import locate
 from webhook.scheduling.names import is_dns_subdomain
 
-_NAMES_THE_KIND = re.compile(rf"""^[^#\r\n]*\bkind["']?\s*:\s*["']?{teams.KIND}""", re.MULTILINE)
-_API_VERSION = f"{teams.GROUP}/{teams.VERSION}"
+_NAMES_THE_KIND = re.compile(rf"""^[^#\r\n]*\bkind["']?\s*:\s*["']?{TEAM_POLICY_KIND}""", re.MULTILINE)
+_API_VERSION = f"{GROUP}/{teams.VERSION}"
 _NEEDS_POLICY = "requireNodeInit refers to the cluster's inits; give the cluster's policy with -p"
 
 
@@ -33,7 +34,7 @@ def judge_file(data: bytes, source: str, cluster_policy: Policy | None, namespac
     """Returns what a valid file holds, with warnings. Raises InvalidError with every mistake."""
     text = decode(data, source, errors="replace").replace("\r", "\n")
     manifests = read_manifests(data, source) if _NAMES_THE_KIND.search(text) else []
-    of_teams = [each for each in manifests if each.object["kind"] == teams.KIND]
+    of_teams = [each for each in manifests if each.object["kind"] == TEAM_POLICY_KIND]
     has_policy = any(each.object["kind"] == "ConfigMap" and policy_data(each.object) for each in manifests)
     policy = load_file(data, source) if has_policy or not of_teams else None
     own = policy.rules if policy else ()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.common.json import EMPTY, Json
-from webhook.common.names import INIT_LABEL_PREFIX
+from webhook.common.names import GROUP, INIT_LABEL_PREFIX
 from webhook.common.text import quoted
 from webhook.documents.manifests import Manifest, is_team_policy
 from webhook.nodes.daemons import Daemons, DaemonSet, InitPod
@@ -104,7 +104,7 @@ class _Reader:
             self._note_refusal(error, "the namespace's labels", not_judged)
         team_policies = []
         if self.has_team_policies:
-            path = f"/apis/{teams.GROUP}/{teams.VERSION}/namespaces/{name}/{teams.PLURAL}"
+            path = f"/apis/{GROUP}/{teams.VERSION}/namespaces/{name}/{teams.PLURAL}"
             team_policies = await self._list(path, "team policies", not_judged)
         limit_ranges = []
         if needs_limit_ranges:

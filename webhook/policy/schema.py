@@ -6,6 +6,7 @@ the others that Usher accepts. What needs more than one key to judge is left to 
 """
 
 from webhook.common.json import Json
+from webhook.common.names import GROUP, TEAM_POLICY_KIND
 from webhook.policy import models, teams
 from webhook.policy.case_models import PolicyTest
 from webhook.policy.validation import Model
@@ -20,8 +21,8 @@ _NULL = {"type": "null"}
 _BOOLEAN_WORDS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "0", "1")
 _ANNOTATIONS = ("description", "default")
 _ENVELOPE = {
-    "apiVersion": {"const": f"{teams.GROUP}/{teams.VERSION}"},
-    "kind": {"const": teams.KIND},
+    "apiVersion": {"const": f"{GROUP}/{teams.VERSION}"},
+    "kind": {"const": TEAM_POLICY_KIND},
     "metadata": {"type": "object"},
     "status": {},
 }

@@ -10,6 +10,7 @@ import orjson
 from pydantic import Field
 
 from webhook.common.json import EMPTY, Json
+from webhook.common.names import GROUP
 from webhook.documents.mistakes import MOST_SOUGHT, InvalidError, Mistake
 from webhook.documents.tree import Document, Map
 from webhook.policy import models
@@ -17,7 +18,7 @@ from webhook.policy.compiled import Policy
 from webhook.policy.rules import Rule, RuleCompiler
 from webhook.policy.validation import Model, Scope, locate, validate
 
-GROUP, VERSION, KIND, PLURAL = "pod-usher.io", "v1alpha1", "PlacementPolicy", "placementpolicies"
+VERSION, PLURAL = "v1alpha1", "placementpolicies"
 PATH = f"/apis/{GROUP}/{VERSION}/{PLURAL}"
 MAX_RULES = 100
 MAX_BYTES = 256 * 1024

@@ -4,12 +4,12 @@ import contextlib
 
 from webhook.cluster.errors import ClusterError
 from webhook.common.json import EMPTY, Json
+from webhook.common.names import TEAM_POLICY_KIND
 from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.decision import Decision, Namespace, NamespaceUnknownError
 from webhook.placement.engine import place_pod
 from webhook.placement.guard import check_final_pod
 from webhook.placement.workloads import warn_of_workload
-from webhook.policy import teams
 from webhook.policy.compiled import Policy
 from webhook.runtime.live import LivePolicy
 from webhook.runtime.namespaces import Namespaces
@@ -48,7 +48,7 @@ class Admission:
         policy = self._live.policy
         if policy is None:
             raise NoPolicyError
-        if path == "validate" and review.kind == teams.KIND:
+        if path == "validate" and review.kind == TEAM_POLICY_KIND:
             return await self._policies.team_policy(review, policy)
         judge = _mutate if path == "mutate" else _validate
         namespace = self._namespaces.get(review.namespace)

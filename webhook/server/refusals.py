@@ -4,14 +4,14 @@ import logging
 import traceback
 
 from webhook.cluster.errors import ClusterError
+from webhook.common.names import TEAM_POLICY_KIND
 from webhook.placement.decision import Decision
-from webhook.policy import teams
 from webhook.server.admission import NoPolicyError
 from webhook.server.review import Envelope, Review
 
 log = logging.getLogger(__name__)
 
-POLICY_KINDS = ("ConfigMap", teams.KIND)
+POLICY_KINDS = ("ConfigMap", TEAM_POLICY_KIND)
 
 
 class RefusalError(Exception):

@@ -10,10 +10,10 @@ import pydantic_core
 
 from webhook.cluster.nesting import cut_short
 from webhook.common.json import EMPTY, Json
+from webhook.common.names import GROUP
 from webhook.common.text import shortened
 from webhook.documents.shape import OTHER, SHAPES, wrong_type
 from webhook.placement.decision import MOST_WARNINGS, Decision
-from webhook.policy import teams
 from webhook.scheduling.pods import display_name
 
 MAX_VALUES = 250_000  # Parsed, each takes up to 250 bytes: 8 MiB of `{},` would exhaust the memory limit.
@@ -24,7 +24,7 @@ _TOO_MANY_VALUES = re.compile(
 )
 _REASONS = {400: "BadRequest", 403: "Forbidden", 413: "RequestEntityTooLarge", 429: "TooManyRequests"}
 _VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")
-_GROUPS = ("", "apps", "batch", "extensions", teams.GROUP)
+_GROUPS = ("", "apps", "batch", "extensions", GROUP)
 _ENVELOPE = {
     "request": {"uid": str, "kind": {"group": str, "kind": str}, "namespace": str, "operation": str},
 }
