@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from tests.placement import oracle
 from tests.support.engine import admit, policy, warnings
 from tests.support.objects import REQUIRED, affinity, container, expression, pod, required_terms
-from webhook.placement.decision import Namespace, NamespaceUnknownError
+from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
+from webhook.placement.errors import NamespaceUnknownError
 
 HOST = "kubernetes.io/hostname"
 VALUES = {"pool": ["a", "team"], "cores": ["1", "3"], HOST: ["h1", "h2"]}

@@ -38,7 +38,7 @@ rules:
     assert mistakes(text).splitlines() == [
         'p.yaml:2: virtualNodes.zun.checks.limit: "limit" is not a check; did you mean "limits"?',
         'p.yaml:5: rules[0].match.namespace: unknown key; did you mean "namespaces"?',
-        'p.yaml:6: rules[0].route.to: "zum" is not in the policy\'s virtualNodes; did you mean "zun"?',
+        'p.yaml:6: rules[0].route.to: "zum" is not in the policy\'s pools or virtualNodes; did you mean "zun"?',
         'p.yaml:7: rules[1].name: an earlier rule is named "a" too',
         "p.yaml:7: rules[1].match: is required. "
         "One matcher, or a list of which one must hold; {} is every pod.",
@@ -85,7 +85,7 @@ def required(term):
         ("except: {namespaces: }", "would select everything"),
         ("except: {podSelector: {matchLabels: }}", "would select everything"),
         ("except: {podSelector: {app: web}}", "use one of matchLabels, matchExpressions"),
-        ("except: {podSelector: {matchLabels: {a: $(namespace)}}}", "the only variable"),
+        ("except: {podSelector: {matchLabels: {a: $(namespace)}}}", "the variables are"),
         (required("{}"), "an empty term matches no node"),
         (required("{matchExpressions: [{key: k, operator: NotIn, values: []}]}"), "needs values"),
         (required("{matchExpressions: [{key: k, operator: Exists, values: [a]}]}"), "takes no values"),
@@ -140,8 +140,8 @@ def test_a_mistake_in_the_file(text, expected):
     [
         ("podAntiAffinity: {}", "write it in the pod's template"),
         ("podAffinity: {}", "write it in the pod's template"),
-        ("topologySpreadConstraints: []", "write it in the pod's template"),
-        ("priorityClassName: high", "write it in the pod's template"),
+        ("schedulingGates: []", "write it in the pod's template"),
+        ("runtimeClassName: fast", "write it in the pod's template"),
         ("affinity: {}", "only nodeAffinity"),
         ("nodeAntiAffinity: {}", "NotIn or DoesNotExist"),
         ("nodeName: a", "matchFields"),

@@ -23,10 +23,10 @@ def known(nodes):
     return {node["metadata"]["name"]: Node.parse(node) for node in nodes}
 
 
-def admit(compiled, pod, namespace="default", labels=None, nodes=(), user=None):
+def admit(compiled, pod, namespace="default", labels=None, nodes=(), user=None, **facts):
     """The decision, and the pod as a strict patch library leaves it."""
     untouched = copy.deepcopy(pod)
-    decision = place_pod(compiled, pod, Namespace(namespace, labels), nodes=known(nodes), user=user)
+    decision = place_pod(compiled, pod, Namespace(namespace, labels, **facts), nodes=known(nodes), user=user)
     assert pod == untouched
     return decision, jsonpatch.apply_patch(pod, json.loads(json.dumps(decision.patch)))
 

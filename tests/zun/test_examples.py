@@ -59,7 +59,7 @@ def test_a_labelled_pod_fits_only_its_node_and_no_daemon_set_does(name, target, 
     limited = pod(labels=labels, containers=[container(resources={"limits": {"cpu": "1"}})])
     assert bool(admit(policy, limited)[0].denial) == (name == "zun")
     agent = workload("DaemonSet", pod_spec={"tolerations": [{"operator": "Exists"}]})
-    agent = jsonpatch.apply_patch(agent, place_daemon_set(policy, agent, "kube-system").patch)
+    agent = jsonpatch.apply_patch(agent, place_daemon_set(policy, agent, Namespace("kube-system")).patch)
     assert fitting(agent["spec"]["template"]) & {"real", where} == {"real"}
 
 
@@ -68,6 +68,6 @@ def test_only_the_shops_deployments_overflow():
     replica = stuck(owner="ReplicaSet", labels={"pod-template-hash": "1"})
     assert fitting(admit(policy, replica, "shop-eu")[1]) == {"real"}
     verdict = judge(policy, replica, Namespace("shop-eu"), nodes)
-    assert (verdict.obstacle, verdict.route.after, verdict.route.node.max_overflow_pods) == (None, 120, 5)
+    assert (verdict.obstacle, verdict.route.after, verdict.route.pool.max_overflow_pods) == (None, 120, 5)
     assert judge(policy, replica, Namespace("billing"), nodes) is None
     assert judge(policy, stuck(), Namespace("shop-eu"), nodes) is None

@@ -17,7 +17,7 @@ from tests.support.objects import (
 )
 from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.decision import Namespace
-from webhook.placement.guard import check_final_pod
+from webhook.placement.final import check_final_pod
 from webhook.placement.workloads import warn_of_workload
 
 LIMITED = [container(resources={"limits": {"cpu": "1"}})]
@@ -41,7 +41,7 @@ def test_a_tolerating_pod_is_kept_off_in_every_term_once():
     assert required_terms(kept) == [term(each, OFF_ZUN) for each in own]
     assert "[limits]" in warnings(decision)
     assert admit(guarding(), kept)[0].patch == []
-    assert check_final_pod(guarding(), kept, "default").denial is None
+    assert check_final_pod(guarding(), kept, Namespace("default")).denial is None
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_tolerating_pod_is_kept_off_in_every_term_once():
 def test_a_pod_with_nowhere_else_to_go_is_denied_even_under_skip(obj):
     compiled = guarding(rule(route={"to": "zun"}, onConflict="Skip"))
     assert "[limits]" in admit(compiled, obj)[0].denial
-    assert "[limits]" in check_final_pod(compiled, obj, "default").denial
+    assert "[limits]" in check_final_pod(compiled, obj, Namespace("default")).denial
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_pod_with_nowhere_else_to_go_is_denied_even_under_skip(obj):
 def test_pods_that_the_guard_leaves_alone(obj):
     decision = admit(guarding(), obj)[0]
     assert (decision.patch, decision.denial, decision.warnings) == ([], None, [])
-    assert check_final_pod(guarding(), obj, "default").denial is None
+    assert check_final_pod(guarding(), obj, Namespace("default")).denial is None
 
 
 def test_a_toleration_from_a_rule_or_a_node_without_taints_is_guarded_too():
@@ -90,7 +90,7 @@ def test_a_pod_routed_to_another_virtual_node_with_zuns_label_is_not_kept_off_it
 
 def test_an_update_is_judged_only_if_it_opens_the_way_or_changes_resources():
     def denial(old, new):
-        return check_final_pod(guarding(), new, "default", old).denial
+        return check_final_pod(guarding(), new, Namespace("default"), old).denial
 
     assert "[limits]" in denial(pod(containers=LIMITED), crashing())
     assert "[limits]" in denial(pod(tolerations=EVERYTHING), crashing())
@@ -102,7 +102,11 @@ def test_an_update_is_judged_only_if_it_opens_the_way_or_changes_resources():
 def test_audit_and_disabled_neither_patch_nor_deny(mode, says):
     compiled = guarding(mode=mode, daemonSets="Patch")
     decisions = [admit(compiled, obj)[0] for obj in (crashing(), crashing(nodeSelector=ON_ZUN))]
-    for decision in (*decisions, check_final_pod(compiled, crashing(), "default"), place(compiled)[0]):
+    for decision in (
+        *decisions,
+        check_final_pod(compiled, crashing(), Namespace("default")),
+        place(compiled)[0],
+    ):
         assert (decision.patch, decision.denial, "audit: " in warnings(decision)) == ([], None, says)
 
 
@@ -112,7 +116,7 @@ def daemon_set(**spec):
 
 def place(compiled, obj=None, old=None):
     obj = obj or daemon_set()
-    decision = place_daemon_set(compiled, obj, "kube-system", old)
+    decision = place_daemon_set(compiled, obj, Namespace("kube-system"), old)
     assert decision.denial is None
     return decision, jsonpatch.apply_patch(obj, decision.patch)
 
@@ -145,7 +149,7 @@ def test_what_happens_to_a_daemon_set(zun, spec, is_patched, warning):
 @pytest.mark.parametrize("spec", [{"nodeSelector": ON_ZUN}, {"nodeName": "virtual-kubelet"}])
 def test_a_daemon_set_that_must_land_on_zun_with_limits_is_denied_unless_it_is_allowed(spec, handling):
     obj = daemon_set(containers=LIMITED, **spec)
-    assert "[limits]" in place_daemon_set(guarding(daemonSets=handling), obj, "kube-system").denial
+    assert "[limits]" in place_daemon_set(guarding(daemonSets=handling), obj, Namespace("kube-system")).denial
     place(guarding(daemonSets=handling, allowDaemonSets=["kube-system/agent"]), obj)
     assert "would deny" in warnings(place(guarding(mode="Audit", daemonSets=handling), obj)[0])
     assert "[limits]" in warnings(place(guarding(daemonSets=handling), obj, old=obj)[0])
@@ -159,7 +163,7 @@ def test_a_daemon_set_with_limits_does_not_get_past_by_being_too_complex():
         )
     ]
     obj = daemon_set(containers=LIMITED, affinity=affinity(*costly))
-    assert "cannot be kept off" in place_daemon_set(guarding(), obj, "shop").denial
+    assert "cannot be kept off" in place_daemon_set(guarding(), obj, Namespace("shop")).denial
 
 
 TENANT = {"username": "developer", "groups": ["system:authenticated"]}
@@ -184,7 +188,7 @@ def test_an_owner_or_a_mirror_annotation_counts_only_from_who_makes_such_pods(cl
     for user in (*believed, *others):
         denials = (
             admit(guarding(), obj, user=user)[0].denial,
-            check_final_pod(guarding(), obj, "a", user=user).denial,
+            check_final_pod(guarding(), obj, Namespace("a"), user=user).denial,
         )
         assert [denial is None for denial in denials] == [user in believed] * 2, user
 

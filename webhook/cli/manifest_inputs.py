@@ -13,7 +13,7 @@ from webhook.documents.custom_workloads import why_not_judged
 from webhook.documents.manifests import Manifest
 from webhook.offline.preview import makes_pods, name_of, title_of
 from webhook.offline.surroundings import Surroundings
-from webhook.placement.decision import NamespaceUnknownError
+from webhook.placement.errors import NamespaceUnknownError
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client

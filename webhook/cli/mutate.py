@@ -9,8 +9,9 @@ from webhook.cli.inputs import output_option, policy_option
 from webhook.cli.manifest_inputs import needing_namespace_labels, read_inputs, surroundings_options
 from webhook.cli.terminal import FINDING, say, show, show_json, styled
 from webhook.common.json import Json
+from webhook.common.patches import patched
 from webhook.documents.kubectl_yaml import to_yaml
-from webhook.offline.preview import Preview, patched, previews_of, rejections, title_of
+from webhook.offline.preview import Preview, previews_of, rejections, title_of
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

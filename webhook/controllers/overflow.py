@@ -18,7 +18,7 @@ from webhook.controllers.scope import Scope
 from webhook.placement import overflow
 from webhook.placement.places import plan
 from webhook.policy.compiled import Policy
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class _Turns:
         for name in self._cache.targets if self._cache.synced else ():
             self._queue.add_after(name, _PAUSE)
 
-    def _wake_at(self, virtual: VirtualNode, when: float | None) -> None:
+    def _wake_at(self, virtual: Pool, when: float | None) -> None:
         if when is not None:
             self._queue.add_after(virtual.name, max(when - time.time(), _PAUSE))
 
@@ -99,7 +99,7 @@ class _Turns:
             self._attempts.disowned(old.owner)
         self._wake()
 
-    def _landed(self, virtual: VirtualNode, key: str, uid: str) -> None:
+    def _landed(self, virtual: Pool, key: str, uid: str) -> None:
         if self._attempts.landed(uid):
             self._reports.overflowed(virtual.name, key, uid)
 
@@ -119,7 +119,7 @@ class _Turns:
             virtual, {key: ready[key] for key in plan(_BATCH, self._ranks(ready), ()).claim}, {}
         )
 
-    async def _fill(self, virtual: VirtualNode, cap: int) -> None:
+    async def _fill(self, virtual: Pool, cap: int) -> None:
         cache, places = self._cache, self._places
         held = await places.held(cache, virtual)
         reserved = await places.review(cache, virtual, partial(self._landed, virtual))
@@ -136,22 +136,22 @@ class _Turns:
         await self._grant_all(virtual, {key: ready[key] for key in (*grant, *claim)}, held)
         self._wake_at(virtual, places.next_review(cache, virtual))
 
-    def _due(self, virtual: VirtualNode) -> Iterator[tuple[str, Waiting]]:
+    def _due(self, virtual: Pool) -> Iterator[tuple[str, Waiting]]:
         """Yields the pods whose wait has ended, and asks for a turn when the next one's does."""
         now, later = time.time(), []
         for key, pod in self._cache.waiting.items():
-            if (verdict := pod.verdict) and verdict.route.node is virtual:
+            if (verdict := pod.verdict) and verdict.route.pool is virtual:
                 if verdict.due <= now:
                     yield key, pod
                 else:
                     later.append(verdict.due)
         self._wake_at(virtual, min(later, default=None))
 
-    def _may_go(self, virtual: VirtualNode, pod: Waiting) -> bool:
+    def _may_go(self, virtual: Pool, pod: Waiting) -> bool:
         verdict = pod.verdict
         if verdict is None or verdict.obstacle or verdict.is_audit or self._attempts.why_aside(pod.uid):
             return False
-        return verdict.route.node is virtual and verdict.due <= time.time()
+        return verdict.route.pool is virtual and verdict.due <= time.time()
 
     def _ranks(self, pods: Mapping[str, Waiting]) -> dict[str, tuple[bool, bool, str]]:
         return {
@@ -173,16 +173,14 @@ class _Turns:
                 return
         place.is_in_doubt = False
 
-    async def _grant_all(
-        self, virtual: VirtualNode, pods: Mapping[str, Waiting], held: Mapping[str, Place]
-    ) -> None:
+    async def _grant_all(self, virtual: Pool, pods: Mapping[str, Waiting], held: Mapping[str, Place]) -> None:
         failing: set[str] = set()  # A webhook that is down makes each pod of its namespace wait.
         for key, pod in pods.items():
             if _namespace(key) not in failing and not await self._grant(virtual, key, pod, held.get(pod.uid)):
                 failing.add(_namespace(key))
             self._wake()
 
-    async def _grant(self, virtual: VirtualNode, key: str, seen: Waiting, place: Place | None) -> bool:
+    async def _grant(self, virtual: Pool, key: str, seen: Waiting, place: Place | None) -> bool:
         """Patches the pod if it is as it was seen. Returns False if the API server did not take the patch."""
         pod, namespace = await self._client.find(pod_path(key)), _namespace(key)
         # The version that is patched must be one that was read before the place was recorded.
@@ -211,7 +209,7 @@ class _Turns:
         return True
 
     def _report(
-        self, virtual: VirtualNode, due: Mapping[str, Waiting], taken: int, waiting: int, is_full: bool
+        self, virtual: Pool, due: Mapping[str, Waiting], taken: int, waiting: int, is_full: bool
     ) -> None:
         full = f'the virtual node "{virtual.name}" has its maxOverflowPods of {virtual.max_overflow_pods}'
         would = f'audit: it would overflow to the virtual node "{virtual.name}"'

@@ -9,11 +9,11 @@ from webhook.cluster.informer import Informer
 from webhook.common.json import Json
 from webhook.controllers.scope import Scope
 from webhook.placement import overflow
-from webhook.placement.decision import NamespaceUnknownError
+from webhook.placement.errors import NamespaceUnknownError
 from webhook.placement.overflow import OVERFLOW_LABEL, Verdict
 from webhook.placement.places import runs_by_label
 from webhook.policy.compiled import Policy
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
 from webhook.runtime.namespaces import Namespaces
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import UNFINISHED_PODS, controller_of
@@ -35,7 +35,7 @@ class Labelled(NamedTuple):
     """An unfinished pod with the label, whoever put it there."""
 
     uid: str
-    virtual_node: VirtualNode | None  # the one that the label names, if the pod may run there
+    virtual_node: Pool | None  # the one that the label names, if the pod may run there
     node_name: str
     owner: int | None
 
@@ -130,16 +130,16 @@ class Cache:
             self.waiting[key] = judged
         return judged
 
-    def bears_out_label(self, virtual: VirtualNode, pod: Json) -> bool:
+    def bears_out_label(self, virtual: Pool, pod: Json) -> bool:
         """Whether a labelled pod runs on the virtual node, or waits for it as one that overflowed would."""
         if pod["spec"].get("nodeName"):
             return runs_by_label(self.policy, virtual, pod, self._virtual)
         if not overflow.has_overflowed(self.policy, pod):
             return False
         verdict = self._verdict(overflow.verdict_on, pod, self._as_if_ready())
-        return verdict is not None and verdict.route.node is virtual and not verdict.obstacle
+        return verdict is not None and verdict.route.pool is virtual and not verdict.obstacle
 
-    def is_elsewhere(self, virtual: VirtualNode, node_name: str) -> bool:
+    def is_elsewhere(self, virtual: Pool, node_name: str) -> bool:
         """Whether that node is known, and is not one of the virtual node's."""
         node = self._nodes.items.get(node_name)
         return not self.policy.is_node_of(virtual, node) if isinstance(node, Node) else node is not None

@@ -26,7 +26,7 @@ from webhook.placement.places import (
     with_records,
 )
 from webhook.policy.compiled import Policy
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
 from webhook.scheduling.pods import UNFINISHED_PODS
 
 _BETWEEN_READS = 5.0  # of a holder that has no label, and so is in no watch
@@ -53,14 +53,14 @@ class Places:
         """How many more places the record can hold."""
         return MOST_PLACES - sum(map(len, self._held.values()))
 
-    async def held(self, cache: Cache, virtual: VirtualNode) -> dict[str, Place]:
+    async def held(self, cache: Cache, virtual: Pool) -> dict[str, Place]:
         """Returns the places by the pod's uid. The caller changes them, and then calls `store`."""
         if virtual.name not in self._held:
             self._held[virtual.name] = await self._load(cache, virtual)
         return self._held[virtual.name]
 
     async def review(
-        self, cache: Cache, virtual: VirtualNode, on_taken: Callable[[str, str], None]
+        self, cache: Cache, virtual: Pool, on_taken: Callable[[str, str], None]
     ) -> dict[str, Waiting]:
         """Frees the places of pods that have ended. Returns the pods that have a place but no tolerations.
 
@@ -88,12 +88,12 @@ class Places:
                 reserved[place.key] = cache.judged(pod)
         return reserved
 
-    def next_review(self, cache: Cache, virtual: VirtualNode) -> float | None:
+    def next_review(self, cache: Cache, virtual: Pool) -> float | None:
         """Returns when the first pod that no watch shows is to be read."""
         held = self._held[virtual.name].values()
         return min((p.read_at for p in held if p.read_at or p.key not in cache.labelled), default=None)
 
-    async def store(self, policy: Policy, virtual: VirtualNode, must_lead: bool = False) -> None:
+    async def store(self, policy: Policy, virtual: Pool, must_lead: bool = False) -> None:
         """Brings the Lease up to date. With `must_lead` it is read even if nothing has changed.
 
         A virtual node without a cap has no record, so its holders are found by their label if it gets one.
@@ -122,7 +122,7 @@ class Places:
             raise ClusterError("another replica holds the Lease")
         return lease
 
-    async def _load(self, cache: Cache, virtual: VirtualNode) -> dict[str, Place]:
+    async def _load(self, cache: Cache, virtual: Pool) -> dict[str, Place]:
         """Finds the recorded pods. Only where there is no complete record does the label count too."""
         lease = await self._own_lease()
         record = records_of(lease).get(virtual.name)
@@ -145,6 +145,6 @@ class Places:
         return held
 
 
-def _needs_no_place(cache: Cache, virtual: VirtualNode, pod: Json) -> bool:
+def _needs_no_place(cache: Cache, virtual: Pool, pod: Json) -> bool:
     has_ended = pod["status"].get("phase") in ("Succeeded", "Failed") or is_abandoned(pod)
     return has_ended or cache.is_elsewhere(virtual, pod["spec"].get("nodeName") or "")

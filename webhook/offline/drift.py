@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from webhook.common.json import EMPTY, Json
 from webhook.common.names import RULES_ANNOTATION
-from webhook.offline.preview import patched
+from webhook.common.patches import patched
 from webhook.placement.decision import Decision, Namespace
 from webhook.placement.engine import place_pod
 from webhook.placement.fields import PATCHED_KEYS, gains, losses
@@ -74,7 +74,7 @@ def differences(pod: Json, placed: Json, decision: Decision) -> list[str]:
         route = decision.route
         kept = [
             *(placed.get("tolerations") or ()),
-            *(route.node.tolerations if route else ()),
+            *(route.pool.tolerations if route else ()),
         ]  # overflow adds them later
         told += losses(pod["spec"], placed | {"tolerations": kept})
     return told

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 from webhook.common.budget import Budget, TooComplexError
 from webhook.common.json import Json
+from webhook.common.patches import patched
 from webhook.nodes.daemons import DaemonSet
-from webhook.offline.preview import patched
 from webhook.placement import guard
 from webhook.placement.daemonsets import place_daemon_set
+from webhook.placement.decision import Namespace
 from webhook.placement.draft import Draft
 from webhook.placement.fields import gains, spec_patch
 from webhook.policy.compiled import Policy
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.workloads import template_of, template_pointer
@@ -27,7 +28,7 @@ def daemon_set_drift(policy: Policy, daemon_set: Json, nodes: Nodes) -> list[Dae
     """Returns what is wrong with the DaemonSet's template."""
     namespace = daemon_set["metadata"]["namespace"]
     template = template_of("DaemonSet", daemon_set)
-    decision = place_daemon_set(policy, daemon_set, namespace, nodes=nodes)
+    decision = place_daemon_set(policy, daemon_set, Namespace(namespace), nodes=nodes)
     found = [DaemonSetDrift("denied", f"would be denied: {decision.denial}", [])] if decision.denial else []
     if reached := _virtual_node_reached(policy, daemon_set, nodes):
         virtual, node = reached
@@ -42,7 +43,7 @@ def daemon_set_drift(policy: Policy, daemon_set: Json, nodes: Nodes) -> list[Dae
     return found
 
 
-def _virtual_node_reached(policy: Policy, daemon_set: Json, nodes: Nodes) -> tuple[VirtualNode, Node] | None:
+def _virtual_node_reached(policy: Policy, daemon_set: Json, nodes: Nodes) -> tuple[Pool, Node] | None:
     """Goes by the real nodes, as the engine also warns of a virtual node that this cluster does not have."""
     metadata = daemon_set["metadata"]
     pinned_to = template_of("DaemonSet", daemon_set)["spec"].get("nodeName")
@@ -57,10 +58,10 @@ def _virtual_node_reached(policy: Policy, daemon_set: Json, nodes: Nodes) -> tup
     return None
 
 
-def _keeping_off(virtual: VirtualNode, pod: Subject) -> list[Json]:
+def _keeping_off(virtual: Pool, pod: Subject) -> list[Json]:
     pod.budget, draft = Budget(), Draft(pod)
     try:
-        if guard.has_nowhere_else(virtual, draft):
+        if guard.has_nowhere_else(virtual, draft, None):
             return []
         return spec_patch(guard.kept_off(virtual, draft), template_pointer("DaemonSet"))
     except TooComplexError:

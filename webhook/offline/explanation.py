@@ -14,7 +14,7 @@ from webhook.placement.engine import place_pod
 from webhook.placement.fields import PATCHED_KEYS, gains
 from webhook.policy.compiled import Policy
 from webhook.policy.load import with_mode
-from webhook.policy.values import NAMESPACE_VARIABLE
+from webhook.policy.variables import NAMESPACE_VARIABLE
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind
@@ -180,7 +180,7 @@ def _origins(policy: Policy, decision: Decision, namespace: str, pod: Json) -> d
             continue
         terms = [term for clause in rule.clauses for term in clause.alternatives]
         if rule.route and rule.route is decision.route and not rule.route.is_overflow:
-            terms.append(rule.route.node.here)
+            terms.append(rule.route.pool.here)
         for term in terms:
             for wanted in term.requirements:
                 values = frozenset(
@@ -188,9 +188,9 @@ def _origins(policy: Policy, decision: Decision, namespace: str, pod: Json) -> d
                 )
                 origins.setdefault(wanted._replace(values=values), f"rule {rule.name}")
     own = {wanted for term in Subject(pod).terms or () for wanted in term.requirements}
-    for node in policy.virtual_nodes.values():
-        for wanted in node.not_here.requirements.keys() - own:
-            origins.setdefault(wanted, f"guard of {node.name}")
+    for pool in policy.pools.values():
+        for wanted in {wanted for term in pool.not_here for wanted in term.requirements} - own:
+            origins.setdefault(wanted, f"guard of {pool.name}")
     return origins
 
 

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jsonpatch
-import orjson
-
 from webhook.common.json import EMPTY, Json
+from webhook.common.patches import patched
 from webhook.common.text import quoted
 from webhook.documents.custom_workloads import custom_pod, pod_templates
 from webhook.documents.manifests import Manifest
 from webhook.offline.surroundings import Surroundings
 from webhook.placement.daemonsets import place_daemon_set
-from webhook.placement.decision import Decision, Namespace, NamespaceUnknownError, Step
+from webhook.placement.decision import Decision, Namespace, Step
 from webhook.placement.engine import place_pod
+from webhook.placement.errors import NamespaceUnknownError
 from webhook.scheduling.limit_ranges import with_default_resources
 from webhook.scheduling.names import NAMESPACE_NAME
 from webhook.scheduling.pods import display_name
@@ -104,7 +103,9 @@ def _preview_daemon_set(surroundings: Surroundings, daemon_set: Json, explain: b
     namespace = surroundings.namespace_of(daemon_set)
     own = Decision()
     if surroundings.is_covered(surroundings.cluster.daemon_set_coverage, namespace, daemon_set):
-        own = place_daemon_set(surroundings.policy, daemon_set, namespace, nodes=surroundings.nodes)
+        own = place_daemon_set(
+            surroundings.policy, daemon_set, surroundings.namespace(namespace), nodes=surroundings.nodes
+        )
     stored = patched(daemon_set, own.patch)
     found = _preview_builtin(surroundings, "DaemonSet", stored, explain)
     unknown = list(dict.fromkeys([*found.not_judged, *unknown_nodes(own)]))
@@ -159,11 +160,3 @@ def _creator(obj: Json) -> Json | None:
 def unknown_nodes(decision: Decision) -> list[str]:
     """Returns the nodes that the engine lacked, as entries of a "Not judged" list."""
     return [f"the node {quoted(name)} (not known)" for name in sorted(decision.unknown_nodes)]
-
-
-def patched(obj: Json, patch: list[Json]) -> Json:
-    if not patch:
-        return obj
-    # Through JSON, as it goes to the API server; the result then shares nothing with the policy.
-    result: Json = jsonpatch.apply_patch(obj, orjson.loads(orjson.dumps(patch)))
-    return result

@@ -45,7 +45,7 @@ async def read_service_links(client: Client, policy: Policy, namespace: str | No
     Only a provider's checks use them, so nothing is read for a policy that has none.
     """
     sizes: Counter[str] = Counter()
-    if not policy.guarded_nodes:
+    if not policy.guarded_pools:
         return ServiceLinks(sizes)
     scope = f"/namespaces/{namespace}" if namespace else ""
     try:

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webhook.placement.conflicts import ConflictError
-from webhook.placement.draft import Draft, Turn
-from webhook.placement.fields import FIELDS, NODE_AFFINITY
+from webhook.common.budget import Budget
+from webhook.placement.draft import Draft, Turn, Unmet
+from webhook.placement.errors import ConflictError
+from webhook.placement.fields import FIELDS, NODE_AFFINITY, TOLERATIONS
 from webhook.placement.routing import cannot_run, check_route, failed_label_check
+from webhook.policy.compiled import Policy
 from webhook.policy.rules import Route, Rule
+from webhook.scheduling.tolerations import may_tolerate
 
 
 class Effect(NamedTuple):
@@ -26,34 +29,34 @@ def apply_rule(rule: Rule, draft: Draft, earlier: Sequence[Rule]) -> Effect:
     if rule.route and draft.route is None:
         draft = Draft(pod, draft.merged, rule.route)
         if not rule.route.is_overflow:
-            check_route(rule.route.node, pod)
+            check_route(rule.route.pool, pod)
             sends_now = rule.route
     elif rule.route and draft.route and _is_overruled(rule.route, draft.route):
         winner = next(other.name for other in earlier if other.route is draft.route)
         caveats.append(f'its route has no effect, as that of rule "{winner}" comes first')
-        if not any(field.actions(rule) for field in FIELDS):
+        if not rule.removal and not any(field.actions(rule) for field in FIELDS):
             return Effect(draft, caveats, is_idle=True)
     turn = Turn(rule, before, earlier, sends_now, caveats)
     for field in FIELDS:
-        if sends_now or field.actions(rule):
+        if (sends_now and field.is_for_routes) or field.actions(rule):
             draft = draft.with_value(field, field.merge(draft.value(field), turn))
     route = draft.route
     if route and not route.is_overflow:  # Any rule can add a label that the virtual node lacks.
-        failed = failed_label_check(route.node, pod, draft.value(NODE_AFFINITY).terms, "Deny")
+        failed = failed_label_check(route.pool, pod, draft.value(NODE_AFFINITY).terms, "Deny")
         if failed:
-            raise ConflictError(cannot_run(route.node, failed))
+            raise ConflictError(cannot_run(route.pool, failed))
     return Effect(draft, caveats)
 
 
 def _is_overruled(route: Route, winner: Route) -> bool:
     """False if the winner already sends the pod where `route` would."""
-    return route.node is not winner.node or (winner.is_overflow and not route.is_overflow)
+    return route.pool is not winner.pool or (winner.is_overflow and not route.is_overflow)
 
 
 def _on_daemon_pod(rule: Rule, draft: Draft, earlier: Sequence[Rule]) -> Effect:
     """Its controller has chosen the node, and would make a pod that fits no more again for ever."""
     turn = Turn(rule, draft, earlier, None, [])
-    unused = ["route"] if rule.route else []
+    unused = [key for key, action in (("route", rule.route), ("remove", rule.removal)) if action]
     has_effect = False
     for field in FIELDS:
         if field.is_for_daemon_pods and field.actions(rule):
@@ -65,3 +68,33 @@ def _on_daemon_pod(rule: Rule, draft: Draft, earlier: Sequence[Rule]) -> Effect:
         actions = " and ".join(dict.fromkeys(unused))
         turn.caveats.append(f"a DaemonSet chooses its nodes by its template, so its pods get no {actions}")
     return Effect(draft, turn.caveats, is_idle=bool(unused) and not has_effect)
+
+
+def settled(policy: Policy, draft: Draft) -> Draft:
+    """The draft after the last rule and the guard. Returns `draft` itself if no field needs that."""
+    fields = [field for field in draft.merged if field.is_settled_last]
+    if not fields:
+        return draft
+    draft = draft._replace(is_bound_for_virtual_node=_is_bound_for_virtual_node(policy, draft))
+    for field in fields:
+        draft = draft.with_value(field, field.settle(draft.value(field), draft))
+    return draft
+
+
+def _is_bound_for_virtual_node(policy: Policy, draft: Draft) -> bool:
+    if draft.route and not draft.route.is_overflow:
+        return draft.route.pool.is_virtual
+    pod, tolerations = draft.pod, draft.value(TOLERATIONS).entries
+    reached = [pool for pool in policy.virtual_nodes.values() if may_tolerate(tolerations, pool.taints)]
+    pod.budget = Budget.unlimited()  # The rules are done, and this is one pass over their result.
+    terms = draft.value(NODE_AFFINITY).terms
+    return any(pod.admits(terms, pool.here) and not pod.admits(terms, pool.elsewhere[0]) for pool in reached)
+
+
+def unmet_by(rule: Rule, draft: Draft) -> Unmet:
+    """What of an applied rule the settled draft lacks."""
+    fields = [field for field in FIELDS if field.actions(rule)]
+    by_field = [field.unmet(rule, draft) for field in fields if field in draft.merged]
+    reasons = [reason for unmet in by_field for reason in unmet.reasons]
+    has_other_effect = bool(rule.removal) or (rule.route is not None and rule.route is draft.route)
+    return Unmet(reasons, bool(reasons) and not has_other_effect and all(unmet.is_all for unmet in by_field))

@@ -79,7 +79,7 @@ def _warn_of_acts(decision: Decision, audited: Sequence[Audited]) -> None:
             continue
         who = f'rule "{act.actor.name}"' if isinstance(act.actor, Rule) else "the guard"
         if act.drafts and not isinstance(act.actor, Rule):
-            told = [f"keep the pod on real nodes, as {act.why}"]
+            told = [f"keep the pod {act.actor.away}, as {act.why}"]
         condition = "with the audited rules enforced, " if is_knock_on else ""
         decision.warn("audit", f"audit: {condition}{who} would {', '.join(told)}")
         if (warned := warned + 1) == MOST_WARNINGS:
@@ -99,7 +99,7 @@ def would(act: Act) -> list[str]:
     if act.drafts is None:
         return [f"{'be skipped' if act.outcome == 'skipped' else 'deny the pod'}: {act.why}"]
     before, after = act.drafts
-    told = changes(before, after)
+    told = [*act.removed, *changes(before, after)]
     if after.route and after.route.is_overflow and before.route is None:
-        told.append(f'let the pod overflow to "{after.route.node.name}"')
+        told.append(f'let the pod overflow to "{after.route.pool.name}"')
     return told

@@ -13,10 +13,6 @@ from webhook.scheduling.systems import declared_os, os_requirements
 from webhook.scheduling.terms import Term
 
 
-class ConflictError(Exception):
-    """The rule would leave the pod no node. The message names the clash."""
-
-
 class Origin(NamedTuple):
     """A clause that is in the draft already, and who asked for it."""
 
@@ -47,7 +43,8 @@ def clash(clause: Clause, pod: Subject, terms: Sequence[Term] | None, earlier: I
     elif RULES_ANNOTATION in (pod.metadata.get("annotations") or EMPTY):
         hint = (
             f". The pod has the annotation {RULES_ANNOTATION}, so it may be a copy of one that was placed "
-            "before, or a later webhook has changed it. Create a copy without the old nodeAffinity"
+            "before, or a later webhook has changed it. Create a copy without the old nodeAffinity, "
+            "or let a rule remove it"
         )
     return f"{clause.action} requires {pair[0]}, but {source} requires {pair[1]}{hint}"
 

@@ -6,17 +6,31 @@ from typing import Literal, NamedTuple
 
 from webhook.common.json import Json
 from webhook.common.text import printable, shortened
+from webhook.policy.pools import Pool
 from webhook.policy.rules import Route, Rule
+from webhook.scheduling.capabilities import UNKNOWN_CLUSTER, Capabilities
+from webhook.scheduling.nodes import NO_NODES, Nodes
 from webhook.scheduling.requirements import Labels
+from webhook.scheduling.subject import Subject
 
 Outcome = Literal["applied", "skipped", "denied", "audited"]
 Reason = Literal[
-    "audit", "check", "daemonset", "guard", "ineffective", "policy", "skipped", "stranded", "workload"
+    "adapted",
+    "audit",
+    "check",
+    "daemonset",
+    "guard",
+    "ineffective",
+    "policy",
+    "skipped",
+    "stranded",
+    "workload",
 ]
 
 MOST_WARNINGS = 40  # The API server passes on 4,096 characters in all.
 _LONGEST_WARNING = 1000
 _LONGEST_DENIAL = 4000
+_LONGEST_BEFORE_MESSAGE = 600
 
 
 class Namespace(NamedTuple):
@@ -24,10 +38,13 @@ class Namespace(NamedTuple):
     labels: Labels | None = None  # None: not known
     team_rules: Sequence[Rule] = ()
     service_links: int = 0  # the bytes of the variables that its Services add to a container, if known
+    is_exempt: bool = False  # The registration leaves it out, so no reservation holds for it.
+    capabilities: Capabilities = UNKNOWN_CLUSTER  # of its cluster
 
-
-class NamespaceUnknownError(Exception):
-    """The decision hangs on the labels of a namespace, and they were not given."""
+    def subject(self, pod: Json, nodes: Nodes = NO_NODES, user: Json | None = None) -> Subject:
+        return Subject(
+            pod, self.name, self.labels, self.service_links, nodes, user, self.is_exempt, self.capabilities
+        )
 
 
 class Notice(NamedTuple):
@@ -38,9 +55,9 @@ class Notice(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Why a rule, or the guard of a virtual node, did what it did."""
+    """Why a rule, or the guard of a pool, did what it did."""
 
-    rule: str  # or the virtual node's name
+    rule: str  # or the pool's name
     outcome: Outcome | Literal["unmatched", "excepted", "disabled", "unreached"]
     why: str
     changes: Sequence[str] = ()
@@ -55,9 +72,21 @@ class Decision:
     outcomes: list[tuple[Rule, Outcome]] = field(default_factory=list)
     route: Route | None = None  # the one that won, even if it waits for overflow
     unknown_nodes: set[str] = field(default_factory=set)  # not given, but they could change the decision
+    needed_nodes: set[str] = field(default_factory=set)  # those of them that a reservation hangs on
+    guarded: list[tuple[Pool, Outcome]] = field(default_factory=list)  # "applied": the pod is kept off it
     lacks_namespace_labels: bool = False  # so what is in Audit mode could not be judged
     prediction: "Decision | None" = None  # what Enforce would decide, where something is in Audit mode
     steps: list[Step] = field(default_factory=list)  # only when asked for
+
+    @classmethod
+    def about(cls, pod: Subject) -> "Decision":
+        """An empty decision, which names the nodes that judging the pod turns out to lack."""
+        return cls(unknown_nodes=pod.unknown_nodes, needed_nodes=pod.needed_nodes)
+
+    @property
+    def pools(self) -> Sequence[Pool]:
+        """Those that a rule sends the pod to, now or later."""
+        return (self.route.pool,) if self.route else ()
 
     @property
     def applied(self) -> list[str]:
@@ -68,3 +97,8 @@ class Decision:
 
     def deny(self, *lines: str) -> None:
         self.denial = shortened("\n".join(map(printable, lines)), _LONGEST_DENIAL)
+
+
+def with_message(text: str, message: str) -> str:
+    """Adds the policy's own words, and leaves room for them in a warning."""
+    return f"{shortened(text, _LONGEST_BEFORE_MESSAGE)}. {message}" if message else text

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from webhook.common.json import Json
+from webhook.policy.pools import Pool
 from webhook.policy.rules import Route, Rule
 from webhook.scheduling.subject import Subject
 
@@ -17,13 +18,24 @@ class Draft(NamedTuple):
     pod: Subject
     merged: Mapping["PodField[Any]", Any] = {}  # the other fields are as the pod has them
     route: Route | None = None
+    is_bound_for_virtual_node: bool = False  # known only once the draft is settled
+
+    def is_sent_to(self, pool: Pool) -> bool:
+        """Whether a rule of the cluster sends the pod there, now or later."""
+        return self.route is not None and self.route.pool is pool
+
+    @property
+    def adapted_pod(self) -> Subject:
+        """The pod as its route's virtual node will get it."""
+        route = self.route
+        return route.pool.adapted(self.pod).pod if route and not route.is_overflow else self.pod
 
     def value(self, field: "PodField[T]") -> T:
         result: T = self.merged[field] if field in self.merged else self.pod.once(field.read)
         return result
 
     def with_value(self, field: "PodField[T]", value: T) -> "Draft":
-        return Draft(self.pod, {**self.merged, field: value}, self.route)
+        return Draft(self.pod, {**self.merged, field: value}, self.route, self.is_bound_for_virtual_node)
 
 
 class Turn(NamedTuple):
@@ -36,11 +48,22 @@ class Turn(NamedTuple):
     caveats: list[str]  # A field adds what of the rule does not hold for this pod, and why.
 
 
+class Unmet(NamedTuple):
+    """What of a rule does not hold in the end."""
+
+    reasons: Sequence[str] = ()
+    is_all: bool = False
+
+
 class PodField(ABC, Generic[T]):
     """A field of a pod's spec that rules can change. `T` is its value in a draft."""
 
     keys: tuple[str, ...]  # in the spec
     is_for_daemon_pods = False  # Their controller has chosen the node, so most fields must stay as they are.
+    is_for_routes = False  # A route changes it too.
+    is_settled_last = (
+        False  # A later rule can undo an earlier one's work, so `settle` and `unmet` are called.
+    )
 
     @abstractmethod
     def actions(self, rule: Rule) -> Sequence[str]:
@@ -53,6 +76,14 @@ class PodField(ABC, Generic[T]):
     @abstractmethod
     def merge(self, value: T, turn: Turn) -> T:
         """The value with what the rule asks for. Raises ConflictError."""
+
+    def settle(self, value: T, draft: Draft) -> T:
+        """The value after the last rule."""
+        return value
+
+    def unmet(self, rule: Rule, draft: Draft) -> Unmet:
+        """What an applied rule wants of this field, and the settled draft lacks."""
+        return Unmet()
 
     @abstractmethod
     def patch(self, pod: Subject, before: T, after: T) -> list[Json]:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from webhook.common.json import Json
 from webhook.placement import auditing
-from webhook.placement.decision import Decision, Namespace, NamespaceUnknownError, Step
+from webhook.placement.decision import Decision, Namespace, Step
+from webhook.placement.errors import NamespaceUnknownError
 from webhook.placement.run import Run, run_rules
 from webhook.placement.steps import steps_of
 from webhook.policy.compiled import Policy
@@ -32,7 +33,7 @@ def place_pod(
     """
 
     def subject() -> Subject:
-        return Subject(pod, namespace.name, namespace.labels, namespace.service_links, nodes, user)
+        return namespace.subject(pod, nodes, user)
 
     def run(judged: Subject, modes: Sequence[str]) -> Run:
         team_rules = [rule for rule in namespace.team_rules if rule.mode in modes]

@@ -11,11 +11,11 @@ from webhook.common.json import EMPTY, Json
 from webhook.common.text import printable, shortened
 from webhook.placement.decision import Decision, Namespace
 from webhook.placement.engine import place_pod
-from webhook.placement.guard import check_final_pod
+from webhook.placement.final import check_final_pod
 from webhook.placement.routing import cannot_run, failed_label_check
 from webhook.policy.compiled import Policy
+from webhook.policy.pools import Pool
 from webhook.policy.rules import Route
-from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling import fit
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.pods import labels_of
@@ -36,18 +36,18 @@ class Verdict(NamedTuple):
     is_audit: bool
 
 
-def overflow_nodes(policy: Policy) -> dict[str, VirtualNode]:
+def overflow_nodes(policy: Policy) -> dict[str, Pool]:
     """Returns the virtual nodes that a rule overflows to, or would if it were enforced."""
     rules = () if policy.mode == "Disabled" else policy.rules
     routes = (rule.route for rule in rules if rule.mode != "Disabled")
-    return {route.node.name: route.node for route in routes if route and route.is_overflow}
+    return {route.pool.name: route.pool for route in routes if route and route.is_overflow}
 
 
 def label_of(pod: Json) -> str | None:
     return labels_of(pod).get(OVERFLOW_LABEL)
 
 
-def tolerates_node(pod: Json, virtual: VirtualNode) -> bool:
+def tolerates_node(pod: Json, virtual: Pool) -> bool:
     return not untolerated(pod["spec"].get("tolerations") or (), virtual.taints)
 
 
@@ -75,7 +75,7 @@ def judge(policy: Policy, pod: Json, namespace: Namespace, nodes: Nodes) -> Verd
     if has_overflowed(policy, pod):
         return None
     verdict = verdict_on(policy, pod, namespace, nodes)
-    if verdict and not verdict.obstacle and tolerates_node(pod, verdict.route.node):
+    if verdict and not verdict.obstacle and tolerates_node(pod, verdict.route.pool):
         return None
     return verdict
 
@@ -87,12 +87,12 @@ def verdict_on(policy: Policy, pod: Json, namespace: Namespace, nodes: Nodes) ->
         return None
     decision = place_pod(policy, pod, namespace, nodes=nodes)
     route = _route(decision)
-    subject = Subject(pod, namespace.name, namespace.labels, namespace.service_links, nodes)
+    subject = namespace.subject(pod, nodes)
     # A DaemonSet's pod is made for one node. An owner that is made up only keeps its own pod waiting.
     if route is None or not route.is_overflow or subject.is_daemon:
         return None
     try:
-        obstacle = _obstacle(policy, route.node, subject, pod, namespace, nodes)
+        obstacle = _obstacle(policy, route.pool, subject, pod, namespace, nodes)
     except TooComplexError as error:
         obstacle = str(error)
     obstacle = _shared(shortened(obstacle, 1000)) if obstacle else None
@@ -111,7 +111,7 @@ def _shared(text: str) -> str:
 
 
 def _obstacle(
-    policy: Policy, virtual: VirtualNode, subject: Subject, pod: Json, namespace: Namespace, nodes: Nodes
+    policy: Policy, virtual: Pool, subject: Subject, pod: Json, namespace: Namespace, nodes: Nodes
 ) -> str | None:
     subject.budget = Budget()
     terms = subject.terms
@@ -125,7 +125,7 @@ def _obstacle(
     if None not in misfits:
         return min(filter(None, misfits))
     # The same tolerations may open another virtual node, whose checks the pod fails.
-    return check_final_pod(policy, after, namespace.name, pod, namespace.service_links, nodes).denial
+    return check_final_pod(policy, after, namespace, pod, nodes).denial
 
 
 def _misfit(pod: Subject, node: Node) -> str | None:
@@ -139,14 +139,14 @@ def _misfit(pod: Subject, node: Node) -> str | None:
     return f'the node "{node.name}" {obstacle.text}, which the policy does not list' if obstacle else None
 
 
-def _tolerations(virtual: VirtualNode, pod: Json) -> Sequence[Json]:
+def _tolerations(virtual: Pool, pod: Json) -> Sequence[Json]:
     tolerations: Sequence[Json] = pod["spec"].get("tolerations") or ()
     for toleration in virtual.tolerations:
         tolerations = with_toleration(tolerations, toleration)
     return tolerations
 
 
-def grant_patch(pod: Json, virtual: VirtualNode, may_label: bool = True) -> Json:
+def grant_patch(pod: Json, virtual: Pool, may_label: bool = True) -> Json:
     """Returns a merge patch that holds only for the pod as it was judged.
 
     A label that the pod has already is never changed, as its owner may select it by that.

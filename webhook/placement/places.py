@@ -13,7 +13,7 @@ import orjson
 from webhook.common.json import EMPTY, Json
 from webhook.placement.overflow import has_overflowed, label_of
 from webhook.policy.compiled import Policy
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
 from webhook.scheduling.nodes import Nodes
 
 PLACES_ANNOTATION = "pod-usher.io/overflow-places"
@@ -66,7 +66,7 @@ def is_complete(record: Record, lease: Json) -> bool:
     return 0 <= term_of(lease) - record.term <= 1
 
 
-def runs_by_label(policy: Policy, virtual: VirtualNode, pod: Json, nodes: Nodes) -> bool:
+def runs_by_label(policy: Policy, virtual: Pool, pod: Json, nodes: Nodes) -> bool:
     """Whether the pod is bound to the virtual node, and is labelled as having overflowed there."""
     node_name = pod["spec"].get("nodeName") or ""
     node = nodes.get(node_name)
@@ -75,7 +75,7 @@ def runs_by_label(policy: Policy, virtual: VirtualNode, pod: Json, nodes: Nodes)
 
 
 def places_taken(
-    policy: Policy, virtual: VirtualNode, lease: Json | None, pods: Iterable[Json], nodes: Nodes
+    policy: Policy, virtual: Pool, lease: Json | None, pods: Iterable[Json], nodes: Nodes
 ) -> int:
     """Returns how much of the cap is used: by the record on the Lease, or else by the unfinished `pods`."""
     record = records_of(lease).get(virtual.name) if lease else None

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from webhook.common.budget import ADD, COMPARE, JUDGE_KEY, LOOK_UP
 from webhook.common.text import quoted
 from webhook.placement import conflicts, pins
-from webhook.placement.conflicts import ConflictError, Origin
+from webhook.placement.conflicts import Origin
+from webhook.placement.errors import ConflictError
 from webhook.placement.variables import alternatives_of
 from webhook.policy.rules import Clause
 from webhook.scheduling.nodes import Node

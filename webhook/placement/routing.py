@@ -1,11 +1,12 @@
-"""Whether a virtual node can take a pod that a rule sends there."""
+"""Whether a pool can take a pod that a rule sends there."""
 
 from collections.abc import Sequence
 
 from webhook.common.budget import CALL
 from webhook.common.text import quoted
-from webhook.placement.conflicts import ConflictError, asked_os
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.placement.conflicts import asked_os
+from webhook.placement.errors import ConflictError
+from webhook.policy.pools import Pool
 from webhook.providers.provider import NODE_LABELS_CHECK, FailedCheck, Level
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.requirements import Requirement
@@ -16,21 +17,21 @@ from webhook.scheduling.terms import Term
 _MOST_LOOKED_UP = 5
 
 
-def cannot_run(node: VirtualNode, findings: Sequence[FailedCheck]) -> str:
-    return f'the virtual node "{node.name}" cannot run this pod: {". ".join(map(str, findings))}'
+def cannot_run(pool: Pool, findings: Sequence[FailedCheck]) -> str:
+    return f'the virtual node "{pool.name}" cannot run this pod: {". ".join(map(str, findings))}'
 
 
-def check_route(node: VirtualNode, pod: Subject) -> None:
+def check_route(pool: Pool, pod: Subject) -> None:
     """Raises ConflictError."""
     name = pod.node_name
-    if name and node.node_names and name not in node.node_names and pod.look_up(name) is None:
-        raise ConflictError(f'route sends the pod to "{node.name}", but its nodeName is {quoted(name)}')
-    if failed := node.failed_checks(pod, "Deny"):
-        raise ConflictError(cannot_run(node, failed))
-    if (system := node.provider.system) and not _may_run_on(system, pod):
+    if name and pool.node_names and name not in pool.node_names and pod.look_up(name) is None:
+        raise ConflictError(f'route sends the pod to "{pool.name}", but its nodeName is {quoted(name)}')
+    if failed := pool.failed_checks(pool.adapted(pod).pod, "Deny"):
+        raise ConflictError(cannot_run(pool, failed))
+    if (system := pool.provider.system) and not _may_run_on(system, pod):
         asked = asked_os(pod, pod.terms)
         raise ConflictError(
-            f'route sends the pod to "{node.name}", which runs {system.capitalize()}, but {asked}'
+            f'route sends the pod to "{pool.name}", which runs {system.capitalize()}, but {asked}'
         )
 
 
@@ -44,28 +45,28 @@ def _may_run_on(system: str, pod: Subject) -> bool:
 
 
 def failed_label_check(
-    node: VirtualNode, pod: Subject, terms: Sequence[Term] | None, level: Level
+    pool: Pool, pod: Subject, terms: Sequence[Term] | None, level: Level
 ) -> list[FailedCheck]:
     """The check `node-labels`, if the node has it at this level."""
-    if node.checks.get(NODE_LABELS_CHECK) != level:
+    if pool.checks.get(NODE_LABELS_CHECK) != level:
         return []
-    if not pod.selector and terms == [node.here]:  # the usual routed pod
+    if not pod.selector and terms == [pool.here]:  # the usual routed pod
         return []
-    lacking = _lacking_label(node, pod, terms, None)
+    lacking = _lacking_label(pool, pod, terms, None)
     if lacking is None:
         return []
     # The real node may have more labels than the stock one: an admin's, or those that Kubernetes 1.17 adds.
-    looked_up = [pod.look_up(name) for name in sorted(node.node_names)[:_MOST_LOOKED_UP]]
-    on_real_nodes = [_lacking_label(node, pod, terms, real) for real in looked_up if real]
+    looked_up = [pod.look_up(name) for name in sorted(pool.node_names)[:_MOST_LOOKED_UP]]
+    on_real_nodes = [_lacking_label(pool, pod, terms, real) for real in looked_up if real]
     if None in on_real_nodes:
         return []
     return [
-        node.provider.missing_label(next(filter(None, on_real_nodes), lacking), is_known=bool(on_real_nodes))
+        pool.provider.missing_label(next(filter(None, on_real_nodes), lacking), is_known=bool(on_real_nodes))
     ]
 
 
 def _lacking_label(
-    node: VirtualNode, pod: Subject, terms: Sequence[Term] | None, real: Node | None
+    pool: Pool, pod: Subject, terms: Sequence[Term] | None, real: Node | None
 ) -> Requirement | None:
     """A requirement that keeps the pod off the real node, or off the stock one if there is none."""
     labels = real.labels if real else None
@@ -73,7 +74,7 @@ def _lacking_label(
     def lacking(term: Term) -> Requirement | None:
         pod.budget.spend(CALL * len(term.requirements))
         return next(
-            (each for each in term.requirements if node.provider.lacks_label(each, node.label, labels)), None
+            (each for each in term.requirements if pool.provider.lacks_label(each, pool.label, labels)), None
         )
 
     found = lacking(pod.selector) if pod.selector else None

@@ -1,32 +1,33 @@
 """One run of the rules and the guard over a pod, with every rule that it is given enforced."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from webhook.common.budget import CLUSTER_STEPS, TEAM_STEPS, Budget, TooComplexError
 from webhook.common.json import Json
-from webhook.placement import guard
-from webhook.placement.actions import apply_rule
+from webhook.placement import guard, removal
+from webhook.placement.actions import apply_rule, settled, unmet_by
 from webhook.placement.annotation import annotation_patch
-from webhook.placement.conflicts import ConflictError
-from webhook.placement.decision import Decision, NamespaceUnknownError, Outcome
+from webhook.placement.decision import Decision, Outcome, with_message
 from webhook.placement.draft import Draft
-from webhook.placement.fields import NODE_AFFINITY, spec_patch
-from webhook.placement.routing import cannot_run, failed_label_check
+from webhook.placement.errors import ConflictError, NamespaceUnknownError
+from webhook.placement.fields import ADAPTATIONS, NODE_AFFINITY, TOLERATIONS, spec_patch
+from webhook.placement.routing import failed_label_check
 from webhook.policy.compiled import Policy
 from webhook.policy.matchers import any_holds
+from webhook.policy.pools import Pool
 from webhook.policy.rules import Rule
-from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling.subject import Subject
 
 
 class Act(NamedTuple):
-    """What a rule that matched, or the guard of a virtual node, did."""
+    """What a rule that matched, or the guard of a pool, did."""
 
-    actor: Rule | VirtualNode
+    actor: Rule | Pool
     outcome: Outcome
     why: str = ""  # empty for a rule that was applied
     drafts: tuple[Draft, Draft] | None = None  # before and after, if it was applied
+    removed: Sequence[str] = ()  # in words that can follow "would"
 
 
 class Run(NamedTuple):
@@ -38,113 +39,191 @@ def run_rules(
     policy: Policy, raw: Json, pod: Subject, team_rules: Sequence[Rule], rules: Sequence[Rule]
 ) -> Run:
     """Raises NamespaceUnknownError."""
-    placement = _Placement(policy, pod)
-    if team_rules:
-        placement.enforce(team_rules, TEAM_STEPS)
-    placement.enforce(rules, CLUSTER_STEPS)
-    return placement.finish(raw)
+    if policy.has_removals and not pod.is_daemon and (removing := _removing(pod, rules)):
+        return _run_with_removals(policy, raw, pod, team_rules, rules, removing)
+    return _Placement(policy, pod, {}).run(raw, team_rules, rules)
+
+
+def _removing(pod: Subject, rules: Sequence[Rule]) -> list[Rule]:
+    pod.budget = Budget()
+    try:
+        return [rule for rule in rules if rule.removal and _matches(rule, pod)]
+    except TooComplexError:  # The run will pass the limit too, and say which rule did.
+        return []
+
+
+def _run_with_removals(
+    policy: Policy,
+    raw: Json,
+    pod: Subject,
+    team_rules: Sequence[Rule],
+    rules: Sequence[Rule],
+    removing: Sequence[Rule],
+) -> Run:
+    """A rule that is skipped must remove nothing, so the run is repeated without it."""
+    skipped: dict[Rule, str] = {}
+    while True:
+        removals = [rule.removal for rule in removing if rule.removal and rule not in skipped]
+        reduced = pod.with_spec(removal.without(pod.spec, removals))
+        decision, acts = _Placement(policy, reduced, skipped).run(raw, team_rules, rules)
+        failed = {
+            rule: act.why
+            for act in acts
+            for rule in removing
+            if act.actor is rule and act.outcome == "skipped"
+        }
+        if failed.keys() <= skipped.keys():
+            break
+        skipped |= failed
+    if not decision.denial:
+        on_spec = [operation for operation in decision.patch if operation["path"].startswith("/spec/")]
+        decision.patch[: len(on_spec)] = removal.patch_from(pod.spec, reduced.spec, on_spec)
+    return Run(decision, [_with_removed(act, pod) for act in acts])
+
+
+def _with_removed(act: Act, pod: Subject) -> Act:
+    if act.outcome == "applied" and isinstance(act.actor, Rule) and act.actor.removal:
+        return act._replace(removed=removal.describe(pod.spec, act.actor.removal))
+    return act
+
+
+def _matches(rule: Rule, pod: Subject) -> bool:
+    matched = any_holds(rule.match, pod)
+    if matched is False:
+        return False
+    excepted = any_holds(rule.except_, pod) if rule.except_ else False
+    if not excepted and None in (matched, excepted):
+        raise NamespaceUnknownError(pod.namespace)
+    return not excepted
 
 
 class _Placement:
-    __slots__ = ("_acts", "_applied", "_decision", "_draft", "_is_stranded", "_pod", "_policy")
+    __slots__ = ("_acts", "_applied", "_decision", "_draft", "_is_stranded", "_pod", "_policy", "_skipped")
 
-    def __init__(self, policy: Policy, pod: Subject) -> None:
-        self._policy, self._pod = policy, pod
-        self._decision = Decision(unknown_nodes=pod.unknown_nodes)
+    def __init__(self, policy: Policy, pod: Subject, skipped: Mapping[Rule, str]) -> None:
+        """`skipped` has the rules that an earlier run has found in conflict, and why."""
+        self._policy, self._pod, self._skipped = policy, pod, skipped
+        self._decision = Decision.about(pod)
         self._draft = Draft(pod)
         self._is_stranded = False
         self._applied: list[Rule] = []
         self._acts: list[Act] = []
 
-    def enforce(self, rules: Sequence[Rule], steps: int) -> None:
-        self._pod.budget = Budget(steps)
+    def run(self, raw: Json, team_rules: Sequence[Rule], rules: Sequence[Rule]) -> Run:
+        decision, pod = self._decision, self._pod
+        if team_rules:
+            self._enforce(team_rules, TEAM_STEPS)
+        self._enforce(rules, CLUSTER_STEPS)
+        # A rule that was skipped for such a pod has named the cause already.
+        if self._applied and self._is_stranded and all(act.outcome == "applied" for act in self._acts):
+            decision.warn("stranded", "no node can meet the pod's own nodeAffinity, so no affinity is added")
+        for pool in () if pod.is_daemon else self._policy.guarded_pools:
+            if not decision.denial:
+                try:
+                    self._guard(pool)
+                except TooComplexError as error:
+                    self._deny(pool, f'the guard of "{pool.name}": {error}')
+        if not decision.denial:
+            self._conclude(raw)
+        return Run(decision, self._acts)
+
+    def _enforce(self, rules: Sequence[Rule], steps: int) -> None:
+        pod = self._pod
+        pod.budget = Budget(steps)
         for rule in rules:
             if self._decision.denial:
                 return
+            if rule in self._skipped:
+                self._acts.append(self._skip(rule, self._skipped[rule]))
+                continue
             try:
-                if self._matches(rule):
+                if _matches(rule, pod):
                     self._apply(rule)
             except (ConflictError, TooComplexError) as error:
-                if self._pod.is_daemon or (rule.skips_on_conflict and isinstance(error, ConflictError)):
-                    self._skip(rule, str(error))
+                why = with_message(str(error), rule.message)
+                if pod.is_daemon or (rule.skips_on_conflict and isinstance(error, ConflictError)):
+                    self._acts.append(self._skip(rule, why))
                 else:
-                    self._deny(rule, str(error))
-
-    def _matches(self, rule: Rule) -> bool:
-        matched = any_holds(rule.match, self._pod)
-        if matched is False:
-            return False
-        excepted = any_holds(rule.except_, self._pod)
-        if not excepted and None in (matched, excepted):
-            raise NamespaceUnknownError(self._pod.namespace)
-        return not excepted
+                    self._deny(rule, why)
 
     def _apply(self, rule: Rule) -> None:
         before, self._is_stranded = self._draft, self._pod.is_stranded
         after, caveats, is_idle = apply_rule(rule, before, self._applied)
         if is_idle:
-            self._skip(rule, "; ".join(caveats))
+            self._acts.append(self._skip(rule, with_message("; ".join(caveats), rule.message)))
             return
         self._draft = after
         self._applied.append(rule)
-        self._decision.outcomes.append((rule, "applied"))
         self._acts.append(Act(rule, "applied", "", (before, after)))
         for caveat in caveats:
-            self._decision.warn("ineffective", f'rule "{rule.name}": {caveat}')
+            self._warn_of(rule, caveat)
 
-    def _skip(self, rule: Rule, why: str) -> None:
+    def _warn_of(self, rule: Rule, caveat: str) -> None:
+        self._decision.warn("ineffective", f'rule "{rule.name}": {with_message(caveat, rule.message)}')
+
+    def _skip(self, rule: Rule, why: str) -> Act:
         self._decision.warn("skipped", f'rule "{rule.name}" is skipped: {why}')
-        self._decision.outcomes.append((rule, "skipped"))
-        self._acts.append(Act(rule, "skipped", why))
+        return Act(rule, "skipped", why)
 
-    def _deny(self, actor: Rule | VirtualNode, why: str) -> None:
+    def _deny(self, actor: Rule | Pool, why: str) -> None:
         if isinstance(actor, Rule):
             self._decision.deny(f'rule "{actor.name}": {why}')
             self._decision.outcomes = [(actor, "denied")]
         else:
             self._decision.deny(why)
-            self._decision.outcomes = []
+            self._decision.guarded = [(actor, "denied")]
         self._acts.append(Act(actor, "denied", why))
 
-    def finish(self, raw: Json) -> Run:
-        decision, pod = self._decision, self._pod
-        # A rule that was skipped for such a pod has named the cause already.
-        if self._applied and self._is_stranded and all(act.outcome == "applied" for act in self._acts):
-            decision.warn("stranded", "no node can meet the pod's own nodeAffinity, so no affinity is added")
-        for node in () if pod.is_daemon else self._policy.guarded_nodes:
-            if not decision.denial:
-                try:
-                    self._guard(node)
-                except TooComplexError as error:
-                    self._deny(node, f'the guard of "{node.name}": {error}')
-        if not decision.denial:
-            decision.route = self._draft.route
-            decision.patch = spec_patch(self._draft)
-            decision.patch += annotation_patch(raw, [rule.name for rule in self._applied])
-        return Run(decision, self._acts)
+    def _guard(self, pool: Pool) -> None:
+        draft = self._draft
+        if draft.route and draft.route.pool is pool and not draft.route.is_overflow:
+            self._warn_of_checks(pool)
+            return
+        if not guard.may_reach(pool, draft.pod.node_name, draft.value(TOLERATIONS).entries):
+            return
+        objection = guard.objection(pool, draft)
+        if not (objection or pool.checks) or not guard.reaches(self._policy, pool, draft, objection):
+            return
+        if not guard.has_nowhere_else(pool, draft, objection):
+            if objection:
+                self._keep_off(pool, objection.text)
+        elif objection:
+            self._deny(pool, objection.text)
+        else:
+            self._warn_of_checks(pool)
 
-    def _guard(self, node: VirtualNode) -> None:
-        pod, draft = self._pod, self._draft
-        if draft.route and draft.route.node is node and not draft.route.is_overflow:
-            self._warn_of_checks(node, draft)
-        elif guard.reaches(self._policy, node, draft):
-            failed = node.failed_checks(pod, "Deny")
-            if not guard.has_nowhere_else(node, draft):
-                if failed:
-                    self._keep_off(node, draft, cannot_run(node, failed))
-            elif failed:
-                self._deny(node, cannot_run(node, failed))
-            else:
-                self._warn_of_checks(node, draft)
+    def _warn_of_checks(self, pool: Pool) -> None:
+        draft = self._draft
+        failed = pool.failed_checks(draft.adapted_pod, "Warn")
+        failed += failed_label_check(pool, draft.pod, draft.value(NODE_AFFINITY).terms, "Warn")
+        for failure in failed:
+            self._decision.warn("check", f"{pool.name}: {failure}")
 
-    def _warn_of_checks(self, node: VirtualNode, draft: Draft) -> None:
-        pod = self._pod
-        for finding in node.failed_checks(pod, "Warn") + failed_label_check(
-            node, pod, draft.value(NODE_AFFINITY).terms, "Warn"
-        ):
-            self._decision.warn("check", f"{node.name}: {finding}")
+    def _keep_off(self, pool: Pool, why: str) -> None:
+        before, self._draft = self._draft, guard.kept_off(pool, self._draft)
+        self._decision.warn("guard", f"kept {pool.away}, as {why}")
+        self._decision.guarded.append((pool, "applied"))
+        self._acts.append(Act(pool, "applied", why, (before, self._draft)))
 
-    def _keep_off(self, node: VirtualNode, draft: Draft, why: str) -> None:
-        self._draft = guard.kept_off(node, draft)
-        self._decision.warn("guard", f"kept on real nodes, as {why}")
-        self._acts.append(Act(node, "applied", why, (draft, self._draft)))
+    def _conclude(self, raw: Json) -> None:
+        decision = self._decision
+        draft = settled(self._policy, self._draft)
+        if draft is not self._draft:
+            self._acts = [self._reviewed(act, draft) for act in self._acts]
+        for adaptation in draft.merged.get(ADAPTATIONS, ()):
+            decision.warn("adapted", f"{draft.route and draft.route.pool.name}: {adaptation.loss}")
+        decision.route = draft.route
+        decision.outcomes = [(act.actor, act.outcome) for act in self._acts if isinstance(act.actor, Rule)]
+        decision.patch = spec_patch(draft) + annotation_patch(raw, decision.applied)
+
+    def _reviewed(self, act: Act, draft: Draft) -> Act:
+        """Whether some actions hold is known only after the last rule, as a later one can overrule them."""
+        rule = act.actor
+        if act.outcome != "applied" or not isinstance(rule, Rule):
+            return act
+        reasons, is_all = unmet_by(rule, draft)
+        if is_all:
+            return self._skip(rule, with_message("; ".join(reasons), rule.message))
+        for reason in reasons:
+            self._warn_of(rule, reason)
+        return act

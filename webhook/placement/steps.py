@@ -19,7 +19,7 @@ def steps_of(
     """A step for every rule, then one for each guard that acted. `pod` has no limit on its work."""
     by_actor: dict[object, list[Step]] = {}
     for act in acts:
-        told = changes(*act.drafts) if act.drafts else ()
+        told = [*act.removed, *changes(*act.drafts)] if act.drafts else ()
         by_actor[act.actor] = [_step(pod, act)._replace(changes=told)]
     for act, is_knock_on in audited:
         step = _step(pod, act)._replace(outcome="audited", changes=would(act))
@@ -73,8 +73,8 @@ def _why_applied(pod: Subject, rule: Rule, before: Draft) -> str:
         return f"{why}; a DaemonSet's pod gets only tolerations"
     if route and before.route:
         return f"{why}; an earlier route wins"
-    if route and route.is_overflow and (failed := route.node.failed_checks(pod, "Deny")):
-        return f"{why}; it cannot overflow, as {cannot_run(route.node, failed)}"
+    if route and route.is_overflow and (failed := route.pool.failed_checks(pod, "Deny")):
+        return f"{why}; it cannot overflow, as {cannot_run(route.pool, failed)}"
     if route and route.is_overflow:
-        return f'{why}; it may overflow to "{route.node.name}" once unschedulable for {route.after:g}s'
+        return f'{why}; it may overflow to "{route.pool.name}" once unschedulable for {route.after:g}s'
     return f"{why}; a pod with nodeName gets no affinity" if pod.node_name else why

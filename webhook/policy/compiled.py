@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from webhook.policy import models
 from webhook.policy.index import Index
+from webhook.policy.pool_models import VirtualNode
+from webhook.policy.pools import Pool, compile_pool
 from webhook.policy.rules import Rule, RuleCompiler
-from webhook.policy.virtual_nodes import VirtualNode, compile_virtual_node
 from webhook.scheduling.nodes import Node
 
 
@@ -32,14 +33,16 @@ class Policy:
     text: str
     hash: str  # of the text, whatever an annotation makes of the mode
     mode: str
-    virtual_nodes: Mapping[str, VirtualNode]
-    guarded_nodes: Sequence[VirtualNode]  # those with checks
+    pools: Mapping[str, Pool]  # the virtual nodes too
+    virtual_nodes: Mapping[str, Pool]
+    guarded_pools: Sequence[Pool]  # those that are reserved, or have checks
     node_inits: Mapping[str, NodeInit]
     unstable_nodes: UnstableNodes  # the defaults, unless the policy sets them
     marks_unstable_nodes: bool  # it sets them, or a rule avoids such nodes
     rules: Sequence[Rule]
     index: Index  # of the rules that are not disabled
     needs_namespace_labels: bool
+    has_removals: bool
 
     @property
     def needs_controller(self) -> bool:
@@ -47,15 +50,15 @@ class Policy:
         is_enforced = self.mode == "Enforce"
         return bool(self.node_inits) or (is_enforced and any(rule.needs_controller for rule in self.rules))
 
-    def is_node_of(self, virtual: VirtualNode, node: Node) -> bool:
-        """Whether `node` is one of the virtual node's, by its name or its label."""
-        if node.name in virtual.node_names:
+    def is_node_of(self, pool: Pool, node: Node) -> bool:
+        """Whether `node` is in the pool, by its name or its labels."""
+        if node.name in pool.node_names:
             return True
-        if not virtual.here.admits(node.name, node.labels):
+        if not pool.here.admits(node.name, node.labels):
             return False
         # Where providers share a label, a node that the policy knows by another is not this one's.
-        others = (each for each in self.virtual_nodes.values() if each.label != virtual.label)
-        return not virtual.provider.has_common_label or not any(
+        others = (each for each in self.virtual_nodes.values() if each.label != pool.label)
+        return not pool.provider.has_common_label or not any(
             each.here.admits(node.name, node.labels) for each in others
         )
 
@@ -67,18 +70,24 @@ class Policy:
 
 
 def compile_policy(model: models.Policy, text: str, rule_lines: Sequence[int]) -> Policy:
-    nodes = {name: compile_virtual_node(name, node) for name, node in model.virtual_nodes.items()}
     compiler = RuleCompiler()
-    rules = [compiler.cluster_rule(*each, nodes) for each in zip(model.rules, rule_lines, strict=True)]
+    virtual = {name: node or VirtualNode.model_validate({}) for name, node in model.virtual_nodes.items()}
+    pools = {}
+    for name, pool in (*virtual.items(), *model.pools.items()):
+        reserved_for = None if pool.reserved_for is None else compiler.matchers(pool.reserved_for)
+        pools[name] = compile_pool(name, pool, reserved_for)
+    rules = [compiler.cluster_rule(*each, pools) for each in zip(model.rules, rule_lines, strict=True)]
     enabled = {position: rule for position, rule in enumerate(rules) if rule.mode != "Disabled"}
     matcher_lists = {id(each): each for rule in enabled.values() for each in (rule.match, rule.except_)}
+    matcher_lists |= {id(pool): pool.reserved_for for pool in pools.values() if pool.reserved_for}
     unstable = model.unstable_nodes or models.UnstableNodes.model_validate({})
     return Policy(
         text=text,
         hash=hashlib.sha256(text.encode()).hexdigest()[:12],
         mode=model.mode,
-        virtual_nodes=nodes,
-        guarded_nodes=[node for node in nodes.values() if node.checks],
+        pools=pools,
+        virtual_nodes={name: pools[name] for name in virtual},
+        guarded_pools=[pool for pool in pools.values() if pool.checks or pool.reserved_for is not None],
         node_inits={
             name: NodeInit(
                 name, init.daemon_set.namespace, init.daemon_set.name, init.track, init.startup_taint
@@ -94,5 +103,7 @@ def compile_policy(model: models.Policy, text: str, rule_lines: Sequence[int]) -
         index=Index((position, rule.match) for position, rule in enabled.items()),
         needs_namespace_labels=any(
             matcher.needs_namespace_labels for matchers in matcher_lists.values() for matcher in matchers
-        ),
+        )
+        or any(rule.reads_namespace_labels for rule in enabled.values()),
+        has_removals=any(rule.removal for rule in enabled.values()),
     )

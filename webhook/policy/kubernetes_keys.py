@@ -7,23 +7,24 @@ from webhook.scheduling.names import PREFERRED, REQUIRED
 _POD_FIELDS = (
     "podAffinity",
     "podAntiAffinity",
-    "topologySpreadConstraints",
     "priority",
-    "priorityClassName",
     "preemptionPolicy",
     "runtimeClassName",
-    "schedulerName",
     "schedulingGates",
     "resources",
     "os",
 )
+_SET_BY_RULES = ("topologySpreadConstraints", "priorityClassName", "schedulerName")
 _NOT_SET_BY_RULES = "a rule cannot set this field of a pod, so write it in the pod's template"
 _LEAVE_OUT = "to leave out namespaces, write except: {namespaces: [...]} in the rule"
 
 # For each place, known by one key that it has: the advice on keys that it lacks.
 _ADVICE = {
-    "tolerations": {
+    "onConflict": {
         **dict.fromkeys(_POD_FIELDS, _NOT_SET_BY_RULES),
+        **dict.fromkeys(
+            ("priority", "preemptionPolicy"), "a PriorityClass sets this; name one in priorityClassName"
+        ),
         "affinity": "a rule has only nodeAffinity, with no affinity around it",
         "nodeAntiAffinity": "to keep pods off nodes, use nodeAffinity with NotIn or DoesNotExist",
         "nodeName": "a rule cannot bind a pod; to require one node, use nodeAffinity with matchFields",
@@ -32,7 +33,15 @@ _ADVICE = {
     },
     "ownerKinds": {
         **dict.fromkeys(
-            (*_POD_FIELDS, "nodeSelector", "nodeName", "nodeAffinity", "tolerations", "annotations"),
+            (
+                *_POD_FIELDS,
+                *_SET_BY_RULES,
+                "nodeSelector",
+                "nodeName",
+                "nodeAffinity",
+                "tolerations",
+                "annotations",
+            ),
             "a rule cannot choose pods by this field; its actions go beside match, not under it",
         ),
         "resources": "requests chooses pods by the resources that they ask for",

@@ -101,7 +101,7 @@ def with_mode(policy: Policy, mode: str | None) -> Policy:
 
 
 def _text(data: bytes, source: str) -> str:
-    # Every value must be ASCII, so a replaced byte is either in a comment or fails validation.
+    # No value may hold the replacement character, so a bad byte is in a comment or fails validation.
     return decode(data, source, errors="replace")
 
 
@@ -127,7 +127,9 @@ def _compile(text: str, documents: list[Document], source: str) -> Policy:
     if "metadata" in written and str(written.get("kind", "Policy")).lower() != "policy":
         message = f"this is a {quoted(written['kind'])}, not a policy or a ConfigMap that holds one"
         raise InvalidError(source, [Mistake(document.line, "", message)])
-    scope = Scope(_keys(written.get("virtualNodes")), _keys(written.get("nodeInit")))
+    scope = Scope(
+        _keys(written.get("virtualNodes")), _keys(written.get("nodeInit")), _keys(written.get("pools"))
+    )
     model = validate(models.Policy, document, source, scope)
     rules = written.get("rules")
     return compile_policy(model, text, rules.lines if isinstance(rules, Seq) else [])

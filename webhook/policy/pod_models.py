@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from webhook.policy.validation import Model
 from webhook.policy.values import LabelKey, LabelValue, NodeName, RuleValue, any_case
@@ -14,6 +14,8 @@ TolerationOperator = Literal["Equal", "Exists"]
 LabelOperator = Literal["In", "NotIn", "Exists", "DoesNotExist"]
 NodeOperator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 FieldOperator = Literal["In", "NotIn"]
+WhenUnsatisfiable = Literal["ScheduleAnyway", "DoNotSchedule"]
+NodeInclusionPolicy = Literal["Honor", "Ignore"]
 
 _BLANK_IS_ABSENT = BeforeValidator(lambda value: None if value == "" else value)
 
@@ -102,7 +104,9 @@ class Toleration(Model):
     operator: Annotated[
         Annotated[TolerationOperator, any_case(TolerationOperator)] | None, _BLANK_IS_ABSENT
     ] = Field(None, description="Equal unless given.")
-    value: RuleValue = Field("", description="The taint's value, or $(namespace).")
+    value: RuleValue = Field(
+        "", description="The taint's value, or $(namespace), or $(namespace.labels.KEY)."
+    )
     effect: Annotated[Annotated[Effect, any_case(Effect)] | None, _BLANK_IS_ABSENT] = Field(
         None, description="Every effect unless given."
     )
@@ -122,3 +126,54 @@ class Toleration(Model):
         if self.toleration_seconds is not None and self.effect != "NoExecute":
             raise ValueError("tolerationSeconds needs the effect NoExecute")
         return self
+
+
+class TopologySpreadConstraint(Model):
+    topology_key: LabelKey = Field(description="The node label whose values the pods are spread over.")
+    max_skew: int = Field(1, ge=1, lt=2**31, description="The largest difference between two such values.")
+    when_unsatisfiable: Annotated[WhenUnsatisfiable, any_case(WhenUnsatisfiable)] = Field(
+        "ScheduleAnyway", description="DoNotSchedule leaves a pod Pending rather than pass maxSkew."
+    )
+    label_selector: LabelSelector | None = Field(
+        None, description="The pods that are counted. Those of the same workload unless given."
+    )
+    match_label_keys: list[LabelKey] = Field(
+        [], description="Labels whose values the counted pods must share."
+    )
+    min_domains: int | None = Field(
+        None, ge=1, lt=2**31, description="For DoNotSchedule: the fewest values to spread over."
+    )
+    node_affinity_policy: Annotated[NodeInclusionPolicy, any_case(NodeInclusionPolicy)] | None = Field(
+        None,
+        description="Whether to count only the nodes that the pod's affinity admits. Honor unless given.",
+    )
+    node_taints_policy: Annotated[NodeInclusionPolicy, any_case(NodeInclusionPolicy)] = Field(
+        "Honor", description="Whether to count only the nodes whose taints the pod tolerates."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min_domains and self.when_unsatisfiable != "DoNotSchedule":
+            raise ValueError('minDomains needs "whenUnsatisfiable: DoNotSchedule"; add that, or leave it out')
+        if selector := self.label_selector:
+            selected = {
+                *selector.match_labels,
+                *(expression.key for expression in selector.match_expressions),
+            }
+            if twice := sorted(selected.intersection(self.match_label_keys)):
+                raise ValueError(f"{twice[0]} is in both labelSelector and matchLabelKeys; keep it in one")
+        return self
+
+
+def _distinct(constraints: list[TopologySpreadConstraint]) -> list[TopologySpreadConstraint]:
+    seen = set()
+    for constraint in constraints:
+        if (pair := (constraint.topology_key, constraint.when_unsatisfiable)) in seen:
+            raise ValueError(f"two constraints have the topologyKey {pair[0]} and {pair[1]}; keep one")
+        seen.add(pair)
+    return constraints
+
+
+SpreadConstraints = Annotated[
+    list[TopologySpreadConstraint], Field(max_length=100), AfterValidator(_distinct)
+]

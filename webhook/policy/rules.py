@@ -9,9 +9,10 @@ from webhook.common.json import Json
 from webhook.common.names import EXCLUDED_LABEL_PREFIX, INIT_DONE, INIT_LABEL_PREFIX, UNSTABLE_LABEL
 from webhook.policy import models, pod_models
 from webhook.policy.match_fields import GLOB_FIELDS, NAMESPACE_SELECTOR, POD_SELECTOR
+from webhook.policy.match_models import TeamMatcher
 from webhook.policy.matchers import Matcher
-from webhook.policy.values import NAMESPACE_VARIABLE
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
+from webhook.policy.variables import label_key_in, variables_in
 from webhook.scheduling import names
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.systems import os_requirements
@@ -26,16 +27,21 @@ class Clause(NamedTuple):
 
     action: str  # its key in the policy
     alternatives: Sequence[Term]
-    uses_namespace: bool = False
+    has_variables: bool = False
     names_os: bool = False
     exclude_nodes: Globs | None = None  # the names that its label stands for
 
 
 class Route(NamedTuple):
-    node: VirtualNode
+    pool: Pool
     is_overflow: bool
     after: float  # seconds
-    clause: Clause  # requires the node's label
+    clause: Clause  # requires the pool's labels
+
+
+class Removal(NamedTuple):
+    node_labels: frozenset[str]
+    tolerations: frozenset[str]  # the keys of their taints
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,9 +57,22 @@ class Rule:
     preferred: Sequence[Json]
     node_inits: Sequence[str]
     avoids_unstable_nodes: bool
+    spread: Sequence[Json] = ()  # A constraint without a labelSelector gets one for each pod.
+    priority_class_name: str | None = None
+    scheduler_name: str | None = None
+    message: str = ""
     route: Route | None = None
+    removal: Removal | None = None
     exclude_nodes: Globs | None = None
     is_team_rule: bool = False
+
+    @property
+    def reads_namespace_labels(self) -> bool:
+        """Whether a value stands for a label of the namespace."""
+        required = (term for clause in self.clauses if clause.has_variables for term in clause.alternatives)
+        variables = variables_in([*required, *(Term.parse(entry["preference"]) for entry in self.preferred)])
+        variables.update(toleration.get("value") or "" for toleration in self.tolerations)
+        return any(map(label_key_in, variables))
 
     @property
     def needs_controller(self) -> bool:
@@ -75,12 +94,14 @@ class RuleCompiler:
         result: T = self._made[key]
         return result
 
-    def cluster_rule(self, model: models.Rule, line: int, nodes: Mapping[str, VirtualNode]) -> Rule:
+    def cluster_rule(self, model: models.Rule, line: int, pools: Mapping[str, Pool]) -> Rule:
         rule = replace(self.rule(model, model.match, model.except_), line=line)
         if route := model.route:
-            node = nodes[route.to]
-            clause = Clause("route", (node.here,))
-            rule = replace(rule, route=Route(node, route.when == "Overflow", route.after, clause))
+            pool = pools[route.to]
+            clause = Clause("route", (pool.here,))
+            rule = replace(rule, route=Route(pool, route.when == "Overflow", route.after, clause))
+        if model.remove and (model.remove.node_labels or model.remove.tolerations):
+            rule = replace(rule, removal=self._once(_removal, model.remove))
         if model.exclude_nodes:
             unlabelled = Requirement(EXCLUDED_LABEL_PREFIX + model.name, "DoesNotExist")
             globs = self._once(Globs, model.exclude_nodes)
@@ -91,8 +112,8 @@ class RuleCompiler:
     def rule(
         self,
         model: models.BaseRule,
-        match: Sequence[models.TeamMatcher],
-        except_: Sequence[models.TeamMatcher],
+        match: Sequence[TeamMatcher],
+        except_: Sequence[TeamMatcher],
     ) -> Rule:
         clauses: list[Clause] = []
         affinity = model.node_affinity
@@ -111,19 +132,25 @@ class RuleCompiler:
             line=None,
             mode=model.mode,
             skips_on_conflict=model.on_conflict == "Skip",
-            match=self._once(self._matchers, match),
-            except_=self._once(self._matchers, except_) if except_ else (),
+            match=self._once(self.matchers, match),
+            except_=self._once(self.matchers, except_) if except_ else (),
             tolerations=self._once(_tolerations, model.tolerations) if model.tolerations else (),
             clauses=tuple(clauses),
             preferred=self._once(self._preferred, affinity.preferred) if affinity else (),
             node_inits=model.require_node_init or (),
             avoids_unstable_nodes=model.avoid_unstable_nodes,
+            spread=self._once(_spread, model.topology_spread_constraints)
+            if model.topology_spread_constraints
+            else (),
+            priority_class_name=model.priority_class_name,
+            scheduler_name=model.scheduler_name,
+            message=model.message,
         )
 
-    def _matchers(self, matchers: Sequence[models.TeamMatcher]) -> Sequence[Matcher]:
+    def matchers(self, matchers: Sequence[TeamMatcher]) -> Sequence[Matcher]:
         return tuple(map(self._matcher, matchers))
 
-    def _matcher(self, model: models.TeamMatcher) -> Matcher:
+    def _matcher(self, model: TeamMatcher) -> Matcher:
         written = {
             field.alias or name: getattr(model, name) for name, field in type(model).model_fields.items()
         }
@@ -169,9 +196,22 @@ def _tolerations(tolerations: list[pod_models.Toleration]) -> Sequence[Json]:
     return tuple(each.model_dump(by_alias=True, exclude_defaults=True) for each in tolerations)
 
 
+def _spread(constraints: list[pod_models.TopologySpreadConstraint]) -> Sequence[Json]:
+    compiled = []
+    for model in constraints:
+        raw = model.model_dump(by_alias=True, exclude_none=True, exclude={"label_selector"})
+        if model.label_selector:
+            raw["labelSelector"] = model.label_selector.model_dump(by_alias=True, exclude_defaults=True)
+        compiled.append({key: value for key, value in raw.items() if value != []})
+    return tuple(compiled)
+
+
+def _removal(model: models.Remove) -> Removal:
+    return Removal(frozenset(model.node_labels), frozenset(model.tolerations))
+
+
 def _alternatives(action: str, terms: Sequence[Term]) -> Clause:
-    uses_namespace = any(NAMESPACE_VARIABLE in each.values for term in terms for each in term.requirements)
-    return Clause(action, terms, uses_namespace, names_os=any(map(os_requirements, terms)))
+    return Clause(action, terms, bool(variables_in(terms)), names_os=any(map(os_requirements, terms)))
 
 
 def _clause(action: str, requirements: Iterable[Requirement]) -> Clause:

@@ -15,6 +15,7 @@ from webhook.documents.mistakes import MOST_SOUGHT, InvalidError, Mistake
 from webhook.documents.tree import Document, Map
 from webhook.policy import models
 from webhook.policy.compiled import Policy
+from webhook.policy.match_models import TeamMatcher
 from webhook.policy.rules import Rule, RuleCompiler
 from webhook.policy.validation import Model, Scope, locate, validate
 
@@ -25,7 +26,8 @@ MAX_BYTES = 256 * 1024
 NOT_STORED = "~"  # as a time of creation, sorts after every other
 
 _CLUSTER_ONLY = dict.fromkeys(
-    ("route", "excludeNodes", "namespaces", "namespaceSelector"), "only the cluster's policy may use this key"
+    ("route", "remove", "excludeNodes", "namespaces", "namespaceSelector"),
+    "only the cluster's policy may use this key",
 )
 _MOST_ANNOTATED = 256 * 1024  # what the API server allows
 _ENVELOPE = {"apiVersion", "kind", "metadata", "status"}
@@ -35,8 +37,8 @@ _EMPTY_LABEL = 'is empty, and kubectl apply would drop it; give it a value, or w
 
 
 class TeamRule(models.BaseRule):
-    match: models.TeamMatcher = Field(description="The pods that the rule is for; {} is every pod.")
-    except_: list[models.TeamMatcher] = Field([], alias="except", description="Pods to leave out.")
+    match: TeamMatcher = Field(description="The pods that the rule is for; {} is every pod.")
+    except_: list[TeamMatcher] = Field([], alias="except", description="Pods to leave out.")
 
 
 class Spec(Model):

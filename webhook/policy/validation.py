@@ -44,11 +44,16 @@ class Scope:
 
     virtual_nodes: Collection[str] = ()
     node_inits: Collection[str] = ()
+    pools: Mapping[str, object] = field(default_factory=dict)  # as they are written
     refused_keys: Mapping[str, str] = field(default_factory=dict)  # unknown keys with a message of their own
     rule_names: set[str] = field(default_factory=set)
     mistakes: int = 0  # so far
     # The input is kept beside the result, or another object could take its id.
     validated: dict[tuple[type, str | None, int], tuple[object, object]] = field(default_factory=dict)
+
+    @property
+    def pool_names(self) -> list[str]:
+        return [*self.pools, *self.virtual_nodes]
 
 
 class Model(BaseModel):

@@ -9,14 +9,16 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSc
 from webhook.common.globs import literal_prefix
 from webhook.common.text import quoted, suggestion
 from webhook.policy.validation import Scope
+from webhook.policy.variables import is_variable
 from webhook.providers import PROVIDERS
 from webhook.providers.provider import Level
 from webhook.scheduling.names import is_dns_label, is_dns_subdomain, is_label_key, is_label_value
 
-NAMESPACE_VARIABLE = "$(namespace)"
 Mode = Literal["Enforce", "Audit", "Disabled"]
 
 _CHECKS = dict.fromkeys(check for provider in PROVIDERS.values() for check in provider.checks)
+_ADAPTATIONS = dict.fromkeys(name for provider in PROVIDERS.values() for name in provider.adaptations)
+_LONGEST_MESSAGE = 300
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h)")
 _UNIT_TYPO = re.compile(r"([0-9]{1,9}) *(?:(ms|s|m|h|d)(?:ec(?:ond)?|in(?:ute)?|our|r|ay)?s?)?")
@@ -44,7 +46,7 @@ def _meets(test: Callable[[str], bool], wanted: str) -> AfterValidator:
             return text
         if "$(" in text:
             raise ValueError(
-                f"{quoted(text)}: the only variable is {NAMESPACE_VARIABLE}, "
+                f"{quoted(text)}: the variables are $(namespace) and $(namespace.labels.KEY), "
                 "and only as the whole value of a toleration or a node label in a rule"
             )
         raise ValueError(f"{quoted(text)} is not {wanted}")
@@ -118,6 +120,25 @@ def _first_use(name: str, info: ValidationInfo) -> str:
     return name
 
 
+def _no_virtual_node(name: str, info: ValidationInfo) -> str:
+    assert isinstance(info.context, Scope)
+    if name in info.context.virtual_nodes:
+        raise ValueError(
+            f"a virtual node is named {quoted(name)} too, and a route could mean either; rename one"
+        )
+    return name
+
+
+def _message(text: str) -> str:
+    """A warning is one line, so a folded or a literal block becomes one."""
+    text = " ".join(text.split())
+    if "\ufffd" in text:
+        raise ValueError("it holds bytes that are not UTF-8; save the file as UTF-8")
+    if len(text) > _LONGEST_MESSAGE:
+        raise ValueError(f"it has {len(text)} characters; shorten it to {_LONGEST_MESSAGE}")
+    return text
+
+
 _EMPTY_IS_TEXT = BeforeValidator(lambda value: "" if value is None else value)
 _DNS_RULES = "lower-case letters, digits and -, with a letter or digit at each end"
 
@@ -125,7 +146,8 @@ Name = Annotated[
     str, _meets(lambda text: len(text) <= 40 and is_dns_label(text), f"a name: at most 40 {_DNS_RULES}")
 ]
 RuleName = Annotated[Name, AfterValidator(_first_use)]
-VirtualNodeName = Annotated[str, _defined("virtual_nodes", "virtualNodes")]
+PoolName = Annotated[str, _defined("pool_names", "pools or virtualNodes")]
+NewPoolName = Annotated[Name, AfterValidator(_no_virtual_node)]
 NodeInitName = Annotated[str, _defined("node_inits", "nodeInit")]
 NamespaceName = Annotated[str, _meets(is_dns_label, f"a namespace: at most 63 {_DNS_RULES}")]
 ObjectName = Annotated[str, _meets(is_dns_subdomain, f"an object's name: dots, {_DNS_RULES}")]
@@ -136,7 +158,7 @@ LabelKey = Annotated[
 LabelValue = Annotated[str, _meets(is_label_value, f"a valid value: {_LABEL_RULES}"), _EMPTY_IS_TEXT]
 RuleValue = Annotated[
     str,
-    _meets(lambda text: text == NAMESPACE_VARIABLE or is_label_value(text), f"a valid value: {_LABEL_RULES}"),
+    _meets(lambda text: is_variable(text) or is_label_value(text), f"a valid value: {_LABEL_RULES}"),
     _EMPTY_IS_TEXT,
 ]
 Host = Annotated[
@@ -152,6 +174,10 @@ DaemonSetGlob = Annotated[NameGlob, _meets(lambda text: "/" in text or "*" in te
 OwnerKind = Annotated[str, _meets(str.isalnum, "a kind, such as Job"), AfterValidator(_owner_kind)]
 CheckId = Annotated[str, AfterValidator(_check_id), WithJsonSchema({"type": "string", "enum": list(_CHECKS)})]
 ProviderName = Annotated[str, _one_of(PROVIDERS), WithJsonSchema({"enum": list(PROVIDERS), "type": "string"})]
+AdaptationName = Annotated[
+    str, _one_of(_ADAPTATIONS), WithJsonSchema({"enum": list(_ADAPTATIONS), "type": "string"})
+]
+Message = Annotated[str, AfterValidator(_message)]
 CheckLevel = Annotated[Level, any_case(Level)]
 AnyCaseMode = Annotated[Mode, any_case(Mode)]
 Duration = Annotated[

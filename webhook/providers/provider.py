@@ -32,6 +32,15 @@ class FailedCheck(NamedTuple):
         return f"[{self.check}] {self.field}: {self.effect}; {self.remedy}"
 
 
+class Adaptation(NamedTuple):
+    """A change that mends a pod for the provider."""
+
+    fields: Json  # of the spec, with their new values
+    patch: Sequence[Json]  # the same as JSON Patch operations
+    change: str  # in words that can follow "would"
+    loss: str  # what the pod loses by it
+
+
 def _nothing_fails(_pod: Subject) -> list[FailedCheck]:
     return []
 
@@ -49,6 +58,8 @@ class Provider:
     checks: Mapping[str, Level] = field(default_factory=dict)  # each with its default level
     fatal_check: str | None = None  # One pod that fails it takes the whole node down.
     run_checks: Callable[[Subject], list[FailedCheck]] = _nothing_fails
+    # By their names in `adapt`. Each takes a spec, and returns None if there is nothing to mend.
+    adaptations: Mapping[str, Callable[[Json], Adaptation | None]] = field(default_factory=dict)
 
     def failed_checks(self, pod: Subject) -> list[FailedCheck]:
         """The first failure of each check, which says how many more there are."""

@@ -29,7 +29,7 @@ class ServiceLinks:
         await self._informer.run()
 
     def _policy_changed(self) -> None:
-        if self._live.policy and self._live.policy.guarded_nodes:
+        if self._live.policy and any(pool.checks for pool in self._live.policy.guarded_pools):
             self._are_needed.set()
 
     def _changed(self, key: str, old: int | None, new: int | None) -> None:

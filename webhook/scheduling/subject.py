@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from webhook.common.budget import Budget
 from webhook.common.json import EMPTY, Json
 from webhook.scheduling import pods
+from webhook.scheduling.capabilities import UNKNOWN_CLUSTER, Capabilities
 from webhook.scheduling.nodes import NO_NODES, Node, Nodes
 from webhook.scheduling.requirements import Labels
 from webhook.scheduling.terms import MAX_TERMS, Term, is_open, narrow
@@ -26,6 +27,8 @@ class Subject:
         service_links: int = 0,
         nodes: Nodes = NO_NODES,
         user: Json | None = None,
+        is_exempt: bool = False,  # The registration leaves its namespace out, so no reservation holds for it.
+        capabilities: Capabilities = UNKNOWN_CLUSTER,
     ) -> None:
         self.metadata: Json = pod.get("metadata") or EMPTY
         self.spec: Json = pod["spec"]
@@ -33,11 +36,21 @@ class Subject:
         self.node_name: str = self.spec.get("nodeName") or ""
         self.is_daemon = is_daemon_pod(self.metadata, user)
         self.namespace, self.namespace_labels = namespace, namespace_labels
-        self.service_links = service_links
+        self.service_links, self.is_exempt, self.capabilities = service_links, is_exempt, capabilities
         self.budget = Budget.unlimited()  # Admission sets a limit.
         self.unknown_nodes: set[str] = set()
-        self._nodes = nodes
+        self.needed_nodes: set[str] = set()  # those of them without which a reservation does not hold
+        self.nodes, self._user = nodes, user
         self._results: dict[object, Any] = {}
+
+    def with_spec(self, spec: Json) -> "Subject":
+        """The same pod in the same surroundings, with another spec."""
+        surroundings = (self.namespace, self.namespace_labels, self.service_links, self.nodes, self._user)
+        other = Subject(
+            {"metadata": self.metadata, "spec": spec}, *surroundings, self.is_exempt, self.capabilities
+        )
+        other.unknown_nodes, other.needed_nodes = self.unknown_nodes, self.needed_nodes
+        return other
 
     def once(self, read: Callable[["Subject"], T]) -> T:
         """Calls `read` on this pod, or returns what the last call gave."""
@@ -62,7 +75,7 @@ class Subject:
 
     def look_up(self, name: str) -> Node | None:
         """The node, if it is known. If not, the decision will name it, so that the caller can fetch it."""
-        node = self._nodes.get(name)
+        node = self.nodes.get(name)
         if node is None:
             self.unknown_nodes.add(name)
         return node

@@ -40,6 +40,15 @@ def untolerated(tolerations: Sequence[Json], taints: Iterable[Json]) -> list[Jso
     return left
 
 
+def may_tolerate(tolerations: Sequence[Json], taints: Iterable[Json]) -> bool:
+    """Whether a node with a policy's taints could take the pod. A taint without a value may have any."""
+    for taint in untolerated(tolerations, taints):
+        any_value = ({**toleration, "operator": "Exists"} for toleration in tolerations)
+        if taint.get("value") or not any(tolerates(toleration, taint) for toleration in any_value):
+            return False
+    return True
+
+
 def toleration_for(taint: Json) -> Json:
     if not taint.get("value"):
         return {"key": taint["key"], "operator": "Exists", "effect": taint["effect"]}

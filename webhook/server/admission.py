@@ -6,9 +6,10 @@ from webhook.cluster.errors import ClusterError
 from webhook.common.json import EMPTY, Json
 from webhook.common.names import TEAM_POLICY_KIND
 from webhook.placement.daemonsets import place_daemon_set
-from webhook.placement.decision import Decision, Namespace, NamespaceUnknownError
+from webhook.placement.decision import Decision, Namespace
 from webhook.placement.engine import place_pod
-from webhook.placement.guard import check_final_pod
+from webhook.placement.errors import NamespaceUnknownError
+from webhook.placement.final import check_final_pod
 from webhook.placement.workloads import warn_of_workload
 from webhook.policy.compiled import Policy
 from webhook.runtime.live import LivePolicy
@@ -82,16 +83,14 @@ def _mutate(policy: Policy, review: Review, namespace: Namespace, nodes: Nodes) 
     if review.kind == "Pod" and review.operation == "CREATE":
         return place_pod(policy, review.object, namespace, nodes=nodes, user=review.user)
     if review.kind == "DaemonSet":
-        return place_daemon_set(policy, review.object, namespace.name, review.old, nodes)
+        return place_daemon_set(policy, review.object, namespace, review.old, nodes)
     return Decision()
 
 
 def _validate(policy: Policy, review: Review, namespace: Namespace, nodes: Nodes) -> Decision:
     kind, obj = review.kind, review.object
     if kind == "Pod":
-        return check_final_pod(
-            policy, obj, namespace.name, review.old, namespace.service_links, nodes, review.user
-        )
+        return check_final_pod(policy, obj, namespace, review.old, nodes, review.user)
     if kind in TEMPLATE_PATHS and _is_news(kind, obj, review.old):
         return warn_of_workload(policy, kind, obj, namespace, nodes)
     return Decision()

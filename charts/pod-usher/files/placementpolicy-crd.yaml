@@ -87,7 +87,7 @@ spec:
                           value:
                             type: string
                             nullable: true
-                            description: The taint's value, or $(namespace).
+                            description: The taint's value, or $(namespace), or $(namespace.labels.KEY).
                           effect:
                             type: string
                             nullable: true
@@ -106,7 +106,7 @@ spec:
                     nodeSelector:
                       type: object
                       nullable: true
-                      description: Labels that the node must have. A value may be $(namespace).
+                      description: Labels that the node must have. A value may be $(namespace) or $(namespace.labels.KEY).
                       additionalProperties:
                         type: string
                         nullable: true
@@ -251,6 +251,98 @@ spec:
                       type: boolean
                       nullable: true
                       description: Keeps the pod off nodes that are marked unstable.
+                    topologySpreadConstraints:
+                      type: array
+                      nullable: true
+                      description: As in a pod. One that the pod has on the same topologyKey wins.
+                      items:
+                        type: object
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          topologyKey:
+                            type: string
+                            nullable: true
+                            description: Required. The node label whose values the pods are spread over.
+                          maxSkew:
+                            type: integer
+                            nullable: true
+                            description: The largest difference between two such values.
+                          whenUnsatisfiable:
+                            type: string
+                            nullable: true
+                            description: DoNotSchedule leaves a pod Pending rather than pass maxSkew. One of ScheduleAnyway,
+                              DoNotSchedule. ScheduleAnyway unless given.
+                          labelSelector:
+                            type: object
+                            nullable: true
+                            description: The pods that are counted. Those of the same workload unless given.
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              matchLabels:
+                                type: object
+                                nullable: true
+                                description: Labels that must all be there.
+                                additionalProperties:
+                                  type: string
+                                  nullable: true
+                              matchExpressions:
+                                type: array
+                                nullable: true
+                                description: Requirements that must all hold.
+                                items:
+                                  type: object
+                                  nullable: true
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    key:
+                                      type: string
+                                      nullable: true
+                                      description: Required. The label's key.
+                                    operator:
+                                      type: string
+                                      nullable: true
+                                      description: Required. How it is compared.
+                                    values:
+                                      type: array
+                                      nullable: true
+                                      description: For In and NotIn.
+                                      items:
+                                        type: string
+                                        nullable: true
+                          matchLabelKeys:
+                            type: array
+                            nullable: true
+                            description: Labels whose values the counted pods must share.
+                            items:
+                              type: string
+                              nullable: true
+                          minDomains:
+                            type: integer
+                            nullable: true
+                            description: 'For DoNotSchedule: the fewest values to spread over.'
+                          nodeAffinityPolicy:
+                            type: string
+                            nullable: true
+                            description: Whether to count only the nodes that the pod's affinity admits. Honor unless
+                              given. One of Honor, Ignore.
+                          nodeTaintsPolicy:
+                            type: string
+                            nullable: true
+                            description: Whether to count only the nodes whose taints the pod tolerates. One of
+                              Honor, Ignore. Honor unless given.
+                    priorityClassName:
+                      type: string
+                      nullable: true
+                      description: For a pod that names none, or only the cluster's global default.
+                    schedulerName:
+                      type: string
+                      nullable: true
+                      description: For a pod that has the default scheduler.
+                    message:
+                      type: string
+                      nullable: true
+                      description: Is added to this rule's denials and warnings.
                     match:
                       type: object
                       nullable: true

@@ -10,7 +10,7 @@ from webhook.common.json import EMPTY, Json
 from webhook.common.text import counted
 from webhook.operations.audit.volumes import Volume
 from webhook.policy.compiled import Policy
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
 from webhook.scheduling import fit
 from webhook.scheduling.names import REQUIRED
 from webhook.scheduling.nodes import Node, Nodes
@@ -26,11 +26,11 @@ class NextPod(NamedTuple):
 
     placement: bytes  # the fields that choose its node, as JSON
     requests: tuple[tuple[str, int], ...]
-    overflows_to: VirtualNode | None
+    overflows_to: Pool | None
     minds_other_pods: bool  # its place also hangs on other pods, which an audit does not judge
 
     @classmethod
-    def of(cls, spec: Json, overflows_to: VirtualNode | None) -> "NextPod":
+    def of(cls, spec: Json, overflows_to: Pool | None) -> "NextPod":
         placement = {field: spec.get(field) for field in _PLACEMENT_FIELDS}
         placement["affinity"] = {"nodeAffinity": (spec.get("affinity") or EMPTY).get("nodeAffinity")}
         requests = tuple(pod_requests(spec).items())
@@ -90,7 +90,7 @@ class Fits:
 
     def __init__(self, policy: Policy, nodes: Nodes, volumes: Mapping[tuple[str, str], Volume]) -> None:
         self._policy, self._nodes, self._volumes = policy, nodes, volumes
-        self._problems: dict[tuple[bytes, VirtualNode | None, tuple[Volume, ...]], str | None] = {}
+        self._problems: dict[tuple[bytes, Pool | None, tuple[Volume, ...]], str | None] = {}
 
     def volumes(self, namespace: str, claims: Sequence[str]) -> tuple[Volume, ...]:
         """Returns the volumes of those claims that are bound."""

@@ -76,7 +76,7 @@ def replica_key(pod: Json) -> bytes:
 def provider_problem(policy: Policy, nodes: Nodes, pod: Json, namespace: Namespace) -> str | None:
     """Returns the message for a pod that is bound to a virtual node and fails one of its Deny checks."""
     name = pod["spec"].get("nodeName")
-    for virtual in policy.guarded_nodes:
+    for virtual in policy.guarded_pools:
         is_there = policy.is_node_of(virtual, nodes[name]) if name in nodes else name in virtual.node_names
         if is_there and (failed := failed_checks(virtual, pod, namespace)):
             return f'cannot run on the virtual node "{name}": {". ".join(map(str, failed))}'
@@ -91,6 +91,6 @@ def _admit(scenario: Scenario, pod: Json, namespace: Namespace) -> tuple[Verdict
         return Verdict("denied", f"would be denied: {decision.denial}", rules, None), decision, pod["spec"]
     placed, route = drift.placed_spec(pod, decision), decision.route
     overflows_to = None
-    if route and route.is_overflow and not failed_checks(route.node, pod, namespace):
-        overflows_to = route.node
+    if route and route.is_overflow and not failed_checks(route.pool, pod, namespace):
+        overflows_to = route.pool
     return Verdict(None, "", rules, NextPod.of(placed, overflows_to)), decision, placed

@@ -13,7 +13,7 @@ from webhook.operations.doctor.findings import DoctorFinding, Id, some
 from webhook.placement.decision import Namespace
 from webhook.placement.guard import failed_checks
 from webhook.policy.compiled import Policy
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
 from webhook.providers.provider import FailedCheck
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.pods import controller_of
@@ -39,7 +39,7 @@ async def check_pods(
 ) -> list[DoctorFinding]:
     found: list[DoctorFinding] = []
     for node in filter(policy.is_virtual, nodes.values()):
-        virtuals = [virtual for virtual in policy.guarded_nodes if policy.is_node_of(virtual, node)]
+        virtuals = [virtual for virtual in policy.guarded_pools if policy.is_node_of(virtual, node)]
         pods = [
             _read(pod, virtuals, now)
             async for page in client.pages("/api/v1/pods", {"fieldSelector": f"spec.nodeName={node.name}"})
@@ -51,7 +51,7 @@ async def check_pods(
     return found
 
 
-def _read(pod: Json, virtuals: Sequence[VirtualNode], now: datetime) -> _BoundPod:
+def _read(pod: Json, virtuals: Sequence[Pool], now: datetime) -> _BoundPod:
     metadata, status = pod["metadata"], pod.get("status") or EMPTY
     controller = controller_of(metadata)
     failed: list[FailedCheck] = []

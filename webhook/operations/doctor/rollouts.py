@@ -14,7 +14,7 @@ from webhook.placement import overflow
 from webhook.placement.decision import Namespace
 from webhook.placement.places import places_taken
 from webhook.policy.compiled import Policy
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
 from webhook.scheduling.nodes import Nodes
 from webhook.scheduling.pods import UNFINISHED_PODS, labels_of, namespace_labels
 from webhook.scheduling.requirements import Labels, first_unmet
@@ -38,7 +38,7 @@ async def check_caps(
     if not full:
         return []
     known = {namespace.name: namespace for namespace in (_namespace(raw, teams) for raw in namespaces)}
-    waiting: defaultdict[str, list[tuple[Labels, VirtualNode]]] = defaultdict(list)  # by namespace
+    waiting: defaultdict[str, list[tuple[Labels, Pool]]] = defaultdict(list)  # by namespace
     async for page in client.pages(_PODS, _UNBOUND):
         for pod in page["items"]:
             namespace = known.get(pod["metadata"]["namespace"])
@@ -46,8 +46,8 @@ async def check_caps(
             is_due = (
                 verdict and not verdict.obstacle and not verdict.is_audit and verdict.due <= now.timestamp()
             )
-            if verdict and is_due and verdict.route.node in full:
-                waiting[pod["metadata"]["namespace"]].append((labels_of(pod), verdict.route.node))
+            if verdict and is_due and verdict.route.pool in full:
+                waiting[pod["metadata"]["namespace"]].append((labels_of(pod), verdict.route.pool))
     found = []
     for name, pods in waiting.items():
         deployments = await list_all(client, f"/apis/apps/v1/namespaces/{name}/deployments")
@@ -61,7 +61,7 @@ async def check_caps(
 
 async def _full_nodes(
     client: Client, installation: Installation | None, policy: Policy, nodes: Nodes
-) -> list[VirtualNode]:
+) -> list[Pool]:
     """Returns the virtual nodes whose cap is used up."""
     caps = {
         virtual: virtual.max_overflow_pods
@@ -95,7 +95,7 @@ def _waits_for_a_surge_pod(deployment: Json) -> bool:
     return allowed == 0 and rolling["maxSurge"] not in (0, "0%")
 
 
-def _finding(deployment: Json, virtual: VirtualNode, commands: Commands) -> DoctorFinding:
+def _finding(deployment: Json, virtual: Pool, commands: Commands) -> DoctorFinding:
     namespace, name = deployment["metadata"]["namespace"], deployment["metadata"]["name"]
     message = (
         f"the rollout of deployment/{name} in {namespace} stalls: no real node has room for its new pod, "

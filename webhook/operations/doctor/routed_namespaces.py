@@ -11,8 +11,8 @@ from webhook.operations.doctor.survey import Pods
 from webhook.operations.installation import list_all
 from webhook.operations.lookups import read_service_links
 from webhook.policy.compiled import Policy
+from webhook.policy.pools import Pool
 from webhook.policy.rules import Rule
-from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.nodes import Nodes
 from webhook.scheduling.subject import Subject
@@ -23,14 +23,14 @@ _PLAIN_SPEC = {"containers": [{"name": "main", "image": "nginx"}]}
 class Target(NamedTuple):
     """A virtual node that exists and has checks, with the rules and namespaces that send pods to it."""
 
-    virtual: VirtualNode
+    virtual: Pool
     rules: Sequence[Rule]
     namespaces: set[str]
 
 
 def targets(policy: Policy, nodes: Nodes, namespaces: Sequence[Json]) -> list[Target]:
     found = []
-    for virtual in policy.guarded_nodes:
+    for virtual in policy.guarded_pools:
         rules = routes_to(policy, virtual)
         if rules and any(policy.is_node_of(virtual, node) for node in nodes.values()):
             reached = (
@@ -107,7 +107,7 @@ async def check_service_links(
     return found
 
 
-def _is_too_much(link_bytes: int, virtual: VirtualNode) -> bool:
+def _is_too_much(link_bytes: int, virtual: Pool) -> bool:
     """Whether even a pod with no variables of its own fails a check that is not ignored."""
     failed = virtual.provider.run_checks(Subject({"spec": _PLAIN_SPEC}, "default", service_links=link_bytes))
     about_links = (finding for finding in failed if finding.field == "spec.enableServiceLinks")

@@ -7,7 +7,7 @@ from webhook.common.text import nearest, quoted
 from webhook.operations.doctor.findings import DoctorFinding, some
 from webhook.operations.doctor.rules import RuleInUse, excluded_hosts
 from webhook.policy.compiled import Policy
-from webhook.policy.values import NAMESPACE_VARIABLE
+from webhook.policy.variables import NAMESPACE_VARIABLE
 from webhook.scheduling.names import HOSTNAME
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.requirements import Requirement
@@ -42,8 +42,8 @@ def check_requirements(policy: Policy, rules: Sequence[RuleInUse], nodes: Nodes)
     for used in rules:
         candidates, which = list(nodes.values()), "no node"
         if (route := used.rule.route) and not route.is_overflow:
-            candidates = [node for node in candidates if policy.is_node_of(route.node, node)]
-            which = f'no node of "{route.node.name}"'
+            candidates = [node for node in candidates if policy.is_node_of(route.pool, node)]
+            which = f'no node of "{route.pool.name}"'
             if not candidates:
                 continue  # That has a finding of its own, once pods wait.
         if problem := _why_no_node(used, candidates):

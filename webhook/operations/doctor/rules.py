@@ -6,9 +6,9 @@ from typing import NamedTuple
 from webhook.common.json import Json
 from webhook.policy.compiled import Policy
 from webhook.policy.matchers import Matcher
+from webhook.policy.pools import Pool
 from webhook.policy.rules import Rule
 from webhook.policy.teams import TeamRules
-from webhook.policy.virtual_nodes import VirtualNode
 from webhook.scheduling.names import HOSTNAME
 from webhook.scheduling.pods import namespace_labels
 from webhook.scheduling.requirements import first_unmet
@@ -30,9 +30,9 @@ def rules_in_use(policy: Policy, teams: Mapping[str, TeamRules]) -> list[RuleInU
     return [used for used in rules if used.rule.mode != "Disabled"]
 
 
-def routes_to(policy: Policy, virtual: VirtualNode) -> list[Rule]:
+def routes_to(policy: Policy, virtual: Pool) -> list[Rule]:
     enabled = (rule for rule in policy.rules if rule.mode != "Disabled")
-    return [rule for rule in enabled if rule.route and rule.route.node is virtual]
+    return [rule for rule in enabled if rule.route and rule.route.pool is virtual]
 
 
 def excluded_hosts(rule: Rule) -> list[str]:

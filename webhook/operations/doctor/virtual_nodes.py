@@ -8,7 +8,7 @@ from webhook.operations.commands import Commands
 from webhook.operations.doctor.findings import DoctorFinding, Id, some
 from webhook.operations.doctor.rules import routes_to
 from webhook.policy.compiled import Policy
-from webhook.policy.virtual_nodes import VirtualNode
+from webhook.policy.pools import Pool
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.tolerations import describe, tolerates, toleration_for, untolerated
 
@@ -45,7 +45,7 @@ def check_nodes(policy: Policy, nodes: Nodes, commands: Commands) -> Iterator[Do
                 yield DoctorFinding("virtual-node-name", message, remedy, objects=[node.name])
 
 
-def _lacks_label(virtual: VirtualNode, node: Node, commands: Commands) -> DoctorFinding:
+def _lacks_label(virtual: Pool, node: Node, commands: Commands) -> DoctorFinding:
     label = _label(virtual)
     # A real node may share a taint with it, and other workloads may select the value that the node has.
     is_safe = node.name in virtual.node_names and virtual.label.key not in node.labels
@@ -58,9 +58,7 @@ def _lacks_label(virtual: VirtualNode, node: Node, commands: Commands) -> Doctor
     )
 
 
-def _check_taints(
-    policy: Policy, virtual: VirtualNode, node: Node, commands: Commands
-) -> Iterator[DoctorFinding]:
+def _check_taints(policy: Policy, virtual: Pool, node: Node, commands: Commands) -> Iterator[DoctorFinding]:
     key = f"virtualNodes.{virtual.name}.taints"
     lasting = [taint for taint in node.taints if not taint["key"].startswith(_CONDITION_TAINTS)]
     of_routes = [toleration for rule in routes_to(policy, virtual) for toleration in rule.tolerations]
@@ -84,11 +82,11 @@ def _is_among(taint: Json, taints: Sequence[Json]) -> bool:
     return any(tolerates(toleration_for(taint), other) for other in taints)
 
 
-def _nodes_of(policy: Policy, virtual: VirtualNode, nodes: Nodes) -> list[Node]:
+def _nodes_of(policy: Policy, virtual: Pool, nodes: Nodes) -> list[Node]:
     return [node for node in nodes.values() if policy.is_node_of(virtual, node)]
 
 
-def _unlabelled(policy: Policy, virtual: VirtualNode, nodes: Nodes) -> list[Node]:
+def _unlabelled(policy: Policy, virtual: Pool, nodes: Nodes) -> list[Node]:
     """Returns the nodes without its label that have its name or, unless they are another's, its taints."""
 
     def has_its_taints(node: Node) -> bool:
@@ -112,5 +110,5 @@ def check_absent(policy: Policy, nodes: Nodes, unscheduled: Mapping[str, int]) -
             yield DoctorFinding("virtual-node-missing", message, remedy)
 
 
-def _label(virtual: VirtualNode) -> str:
+def _label(virtual: Pool) -> str:
     return f"{virtual.label.key}={min(virtual.label.values)}"

@@ -4,11 +4,16 @@ from typing import Any
 
 from webhook.common.json import Json
 from webhook.placement.draft import Draft, PodField
+from webhook.placement.fields.adaptations import ADAPTATIONS
 from webhook.placement.fields.node_affinity import NODE_AFFINITY
+from webhook.placement.fields.priority import PRIORITY
+from webhook.placement.fields.scheduler import SCHEDULER
+from webhook.placement.fields.spread import SPREAD
 from webhook.placement.fields.tolerations import TOLERATIONS
 from webhook.scheduling.subject import Subject
 
 __all__ = [
+    "ADAPTATIONS",
     "FIELDS",
     "NODE_AFFINITY",
     "PATCHED_KEYS",
@@ -23,6 +28,10 @@ __all__ = [
 FIELDS: tuple[PodField[Any], ...] = (
     TOLERATIONS,
     NODE_AFFINITY,
+    SPREAD,
+    PRIORITY,
+    SCHEDULER,
+    ADAPTATIONS,
 )
 PATCHED_KEYS = tuple(key for field in FIELDS for key in field.keys)
 

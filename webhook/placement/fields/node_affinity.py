@@ -35,6 +35,7 @@ class NodeAffinity(NamedTuple):
 
 class _NodeAffinityField(PodField[NodeAffinity]):
     keys = ("affinity",)
+    is_for_routes = True
 
     def actions(self, rule: Rule) -> Sequence[str]:
         required = [clause.action for clause in rule.clauses]
@@ -106,7 +107,7 @@ def _origins(turn: Turn, own: Sequence[Clause]) -> Iterator[Origin]:
 def _unchecked_for_bound_pod(pod: Subject, rule: Rule, clauses: Sequence[Clause]) -> Iterator[str]:
     """A pod with `nodeName` gets no affinity, so nothing but admission holds it to the rule."""
     by_name = ["excludeNodes", "excludeHosts"]
-    if rule.route and pod.node_name in rule.route.node.node_names:
+    if rule.route and pod.node_name in rule.route.pool.node_names:
         by_name.append("route")
     on_labels = [clause for clause in clauses if clause.action not in by_name]
     if not on_labels:
@@ -129,7 +130,7 @@ def _with_preferred(pod: Subject, value: NodeAffinity, wanted: Sequence[Json]) -
         known = set(value.meanings)
     added = []
     for entry in wanted:
-        term = _preference(pod, entry)
+        term = filled_term(_preference(pod, entry), pod)
         if (meaning := _meaning(entry, term)) not in known:
             known.add(meaning)
             added.append({"weight": entry["weight"], "preference": term.raw})
@@ -141,7 +142,7 @@ def _preference(pod: Subject, entry: Json) -> Term:
     raw = entry.get("preference") or EMPTY
     for expression in raw.get("matchExpressions") or ():
         pod.budget.spend(BUILD_REQUIREMENT + PARSE_VALUE * len(expression.get("values") or ()))
-    return filled_term(Term.parse(raw, pod.budget), pod)
+    return Term.parse(raw, pod.budget)
 
 
 def _meaning(entry: Json, term: Term) -> _Meaning:

@@ -28,6 +28,7 @@ class Tolerations(NamedTuple):
 class _TolerationsField(PodField[Tolerations]):
     keys = ("tolerations",)
     is_for_daemon_pods = True
+    is_for_routes = True
 
     def actions(self, rule: Rule) -> Sequence[str]:
         return self.keys if rule.tolerations else ()
@@ -39,7 +40,7 @@ class _TolerationsField(PodField[Tolerations]):
         pod, count = turn.before.pod, len(value.entries)
         for toleration in turn.rule.tolerations:
             value = _with_toleration(pod, value, filled_toleration(toleration, pod), turn.caveats)
-        for toleration in turn.route.node.tolerations if turn.route else ():
+        for toleration in turn.route.pool.tolerations if turn.route else ():
             value = _with_toleration(pod, value, toleration, turn.caveats)
         if pod.is_daemon and len(value.entries) > count:
             turn.caveats.append(

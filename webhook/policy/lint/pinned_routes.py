@@ -31,7 +31,7 @@ def pinned_routes(rules: Mapping[int, Rule]) -> Iterator[tuple[int, str]]:
 
 def _gives_way(pin: Rule, route: Route) -> bool:
     """Whether admission skips the rule for a pod that an earlier rule has routed."""
-    is_conflict = not route.is_overflow and route.node.checks.get("node-labels") == "Deny"
+    is_conflict = not route.is_overflow and route.pool.checks.get("node-labels") == "Deny"
     return is_conflict and pin.skips_on_conflict
 
 
@@ -44,7 +44,7 @@ def _unmet_requirement(pin: Rule, route: Route) -> Requirement | None:
 
 
 def _unmet_in(term: Term, route: Route) -> Requirement | None:
-    virtual = route.node
+    virtual = route.pool
     # For a route that is not for overflow, this is a clash between rules and is reported as one.
     if route.is_overflow and (pair := term.clash(virtual.here)):
         return pair[0]
@@ -83,7 +83,7 @@ def _in_namespaces_of(routed: Matcher, pinned: Matcher) -> Iterator[Matcher]:
 
 
 def _warning(pin: Rule, router: Rule, route: Route, unmet: Requirement) -> str:
-    virtual = route.node
+    virtual = route.pool
     action = "lets overflow" if route.is_overflow else "routes"
     effect = "they cannot overflow" if route.is_overflow else "they cannot run"
     who = "it" if pin is router else f'rule "{router.name}"'

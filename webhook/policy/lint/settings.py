@@ -23,7 +23,7 @@ def setting_pitfalls(policy: Policy) -> Iterator[tuple[Location, str]]:
             yield ("nodeInit", init.name, "startupTaint"), message
     routes = [rule.route for rule in policy.rules if rule.route]
     for virtual in policy.virtual_nodes.values():
-        is_overflow = [route.is_overflow for route in routes if route.node is virtual]
+        is_overflow = [route.is_overflow for route in routes if route.pool is virtual]
         if virtual.max_overflow_pods is not None and is_overflow and not any(is_overflow):
             message = (
                 f'caps nothing: it counts only pods that overflow, and no route to "{virtual.name}" does'

@@ -7,7 +7,7 @@ from webhook.common.text import quoted
 from webhook.policy.lint.overlap import MOST_COMPARED, is_covered
 from webhook.policy.matchers import Matcher
 from webhook.policy.rules import Rule
-from webhook.policy.values import NAMESPACE_VARIABLE
+from webhook.policy.variables import variables_in
 from webhook.scheduling.terms import Term
 
 _MOST_ALTERNATIVES = 16  # keeps the work linear in the size of a policy
@@ -94,7 +94,7 @@ def _never_acts(rule: Rule) -> str | None:
 def _never_routes(rule: Rule) -> str | None:
     if rule.route is None:
         return None
-    virtual = rule.route.node
+    virtual = rule.route.pool
     if _is_only_for(rule, "daemonset"):
         return "never routes: a DaemonSet's pod gets only tolerations"
     if _is_only_for(rule, "job") and virtual.checks.get("restart-policy") == "Deny":
@@ -135,7 +135,7 @@ def needs_of(rule: Rule, with_route: bool) -> list[tuple[str, Sequence[Term]]]:
     """Returns each action with the terms of which a node must meet one, unless they vary by namespace."""
     needs = [(clause.action, clause.alternatives) for clause in rule.clauses]
     if with_route and rule.route and not rule.route.is_overflow:
-        needs.append(("route", [rule.route.node.here]))
+        needs.append(("route", [rule.route.pool.here]))
     return [
         (action, terms)
         for action, terms in needs
@@ -144,7 +144,7 @@ def needs_of(rule: Rule, with_route: bool) -> list[tuple[str, Sequence[Term]]]:
 
 
 def _uses_namespace(terms: Sequence[Term]) -> bool:
-    return any(NAMESPACE_VARIABLE in wanted.values for term in terms for wanted in term.requirements)
+    return bool(variables_in(terms))
 
 
 def contradiction(these: Sequence[Term], those: Sequence[Term]) -> str | None:

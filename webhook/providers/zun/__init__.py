@@ -5,6 +5,7 @@ containers. The checks visit each field once, as every routed pod pays for them.
 """
 
 from webhook.providers.provider import NODE_LABELS_CHECK, Level, Provider
+from webhook.providers.zun.adaptations import without_limits, without_service_links
 from webhook.providers.zun.pod import check_pod
 from webhook.scheduling.requirements import Requirement
 
@@ -44,4 +45,5 @@ PROVIDER = Provider(
     checks=_CHECKS,
     fatal_check="limits",
     run_checks=check_pod,
+    adaptations={"limits": without_limits, "service-links": without_service_links},
 )

@@ -1,0 +1,146 @@
+"""`spec.topologySpreadConstraints`."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from webhook.common.budget import ADD, COMPARE
+from webhook.common.json import Json
+from webhook.placement.draft import Draft, PodField, Turn, Unmet, add
+from webhook.placement.fields.settings import may_replace
+from webhook.policy.rules import Rule
+from webhook.scheduling.pods import controller_of
+from webhook.scheduling.siblings import shared_labels
+from webhook.scheduling.subject import Subject
+
+_KEY = "topologySpreadConstraints"
+# The first version of Kubernetes that has each by default. An older API server drops it without a word.
+_FIRST_VERSION = (1, 18)
+_LATER_KEYS = {"nodeAffinityPolicy": (1, 26), "nodeTaintsPolicy": (1, 26), "minDomains": (1, 27)}
+
+
+class Added(NamedTuple):
+    constraints: Sequence[Json]
+    rule: Rule
+
+
+class Spread(NamedTuple):
+    own: Sequence[Json]
+    added: Mapping[str, Added]  # by topology key
+
+    @property
+    def new(self) -> list[Json]:
+        return [constraint for added in self.added.values() for constraint in added.constraints]
+
+
+class _SpreadField(PodField[Spread]):
+    keys = (_KEY,)
+    is_settled_last = True
+
+    def actions(self, rule: Rule) -> Sequence[str]:
+        return self.keys if rule.spread else ()
+
+    def read(self, pod: Subject) -> Spread:
+        return Spread(pod.spec.get(_KEY) or (), {})
+
+    def merge(self, value: Spread, turn: Turn) -> Spread:
+        pod, rule = turn.before.pod, turn.rule
+        pod.budget.spend(
+            COMPARE * len(value.own) + len(value.added) + len(rule.spread) * (ADD + len(pod.labels))
+        )
+        taken = {constraint.get("topologyKey") for constraint in value.own}
+        taken |= {key for key, added in value.added.items() if not may_replace(added.rule, rule)}
+        wanted: dict[str, list[Json]] = {}
+        for constraint in rule.spread:
+            if constraint["topologyKey"] not in taken and not _obstacle(pod, constraint):
+                wanted.setdefault(constraint["topologyKey"], []).append(_for_pod(pod, constraint))
+        return Spread(value.own, {**value.added, **{key: Added(new, rule) for key, new in wanted.items()}})
+
+    def settle(self, value: Spread, draft: Draft) -> Spread:
+        """A later rule may have routed the pod to a virtual node, which is one node and has no zone."""
+        return Spread(value.own, {}) if draft.is_bound_for_virtual_node else value
+
+    def unmet(self, rule: Rule, draft: Draft) -> Unmet:
+        pod, value, reasons, left_out = draft.pod, draft.value(self), [], 0
+        present = [_without_selector(constraint) for constraint in (*value.own, *value.new)]
+        for constraint in rule.spread:
+            its = f"its spread over {constraint['topologyKey']}"
+            if _without_selector(_supported(pod, constraint)) in present:
+                if lacking := [key for key in constraint if not _is_supported(pod, key)]:
+                    reasons.append(f"{its} has no {' and '.join(lacking)}, which this Kubernetes lacks")
+                continue
+            left_out += 1
+            why = _obstacle(pod, constraint)
+            if not why and draft.is_bound_for_virtual_node:
+                why = "the pod goes to a virtual node"
+            why = (
+                why or "the pod has a constraint on that key, from its author or a rule that takes precedence"
+            )
+            reasons.append(f"{its} is left out: {why}")
+        return Unmet(reasons, is_all=left_out == len(rule.spread))
+
+    def patch(self, pod: Subject, before: Spread, after: Spread) -> list[Json]:
+        if before.own:
+            return [add(f"/spec/{_KEY}/-", constraint) for constraint in after.new]
+        return [add(f"/spec/{_KEY}", after.new)] if after.added else []
+
+    def describe(self, before: Spread, after: Spread) -> list[str]:
+        changed = (added for key, added in after.added.items() if added is not before.added.get(key))
+        return [_described(constraint) for added in changed for constraint in added.constraints]
+
+    def gains(self, has: Spread, would: Spread) -> list[str]:
+        return [_described(constraint) for constraint in _only_in(would.own, has.own)]
+
+    def losses(self, has: Spread, would: Spread) -> list[str]:
+        return [f"no longer {_described(constraint)}" for constraint in _only_in(has.own, would.own)]
+
+
+SPREAD = _SpreadField()
+
+
+def _obstacle(pod: Subject, constraint: Json) -> str | None:
+    """Why the pod gets no such constraint, whatever else it has."""
+    if not pod.capabilities.has(_FIRST_VERSION):
+        return "Kubernetes has spread constraints from 1.18"
+    if pod.node_name:
+        return "no scheduler sees a pod with nodeName"
+    if controller_of(pod.metadata) is None:
+        return "a bare pod has no others to be spread among"
+    if "labelSelector" not in constraint and not pod.once(_shared_labels):
+        return "the pod has no label that is known to select its workload; give the rule a labelSelector"
+    return None
+
+
+def _shared_labels(pod: Subject) -> dict[str, str]:
+    return shared_labels(pod.metadata)
+
+
+def _for_pod(pod: Subject, constraint: Json) -> Json:
+    """`matchLabelKeys` goes into the selector here, which works on every version of Kubernetes."""
+    result = _supported(pod, constraint)
+    selector = dict(result.get("labelSelector", {"matchLabels": pod.once(_shared_labels)}))
+    if more := {key: pod.labels[key] for key in result.pop("matchLabelKeys", ()) if key in pod.labels}:
+        selector["matchLabels"] = selector.get("matchLabels", {}) | more
+    return result | {"labelSelector": selector}
+
+
+def _supported(pod: Subject, constraint: Json) -> Json:
+    return {key: value for key, value in constraint.items() if _is_supported(pod, key)}
+
+
+def _is_supported(pod: Subject, key: str) -> bool:
+    return pod.capabilities.has(_LATER_KEYS.get(key, _FIRST_VERSION))
+
+
+def _without_selector(constraint: Json) -> Json:
+    """The selector follows from the pod's labels, which other webhooks and the API server add to."""
+    return {key: value for key, value in constraint.items() if key not in ("labelSelector", "matchLabelKeys")}
+
+
+def _only_in(constraints: Sequence[Json], others: Sequence[Json]) -> list[Json]:
+    known = [_without_selector(other) for other in others]
+    return [constraint for constraint in constraints if _without_selector(constraint) not in known]
+
+
+def _described(constraint: Json) -> str:
+    settings = f"maxSkew {constraint.get('maxSkew')}, {constraint.get('whenUnsatisfiable')}"
+    return f"spread over {constraint.get('topologyKey')} ({settings})"

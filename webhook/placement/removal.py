@@ -1,0 +1,116 @@
+"""`remove`, the one action that widens. It acts on the pod as it came, before any rule adds to it."""
+
+from collections.abc import Collection, Sequence
+
+import orjson
+
+from webhook.common.json import EMPTY, Json
+from webhook.common.patches import patched
+from webhook.placement.draft import add
+from webhook.placement.fields import gains
+from webhook.policy.rules import Removal
+from webhook.scheduling.names import PREFERRED, REQUIRED
+from webhook.scheduling.pods import node_affinity
+
+_KEYS = ("nodeSelector", "tolerations", "affinity")
+
+
+def without(spec: Json, removals: Sequence[Removal]) -> Json:
+    """The spec without the named node labels and tolerations. A field that is left empty goes too."""
+    labels = frozenset().union(*(removal.node_labels for removal in removals))
+    taints = frozenset().union(*(removal.tolerations for removal in removals))
+    own = node_affinity(spec)
+    kept_node_affinity = _filled(
+        {
+            **own,
+            REQUIRED: _required_without(own.get(REQUIRED), labels),
+            PREFERRED: _preferred_without(own.get(PREFERRED) or (), labels),
+        }
+    )
+    kept = {
+        "nodeSelector": {
+            key: value for key, value in (spec.get("nodeSelector") or EMPTY).items() if key not in labels
+        },
+        "tolerations": [entry for entry in spec.get("tolerations") or () if entry.get("key") not in taints],
+        "affinity": _filled({**(spec.get("affinity") or EMPTY), "nodeAffinity": kept_node_affinity}),
+    }
+    return {key: value for key, value in spec.items() if key not in _KEYS} | _filled(kept)
+
+
+def _filled(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _required_without(required: Json | None, labels: Collection[str]) -> Json | None:
+    if not required:
+        return required
+    terms: dict[bytes, Json] = {}  # Terms that differed only in those labels become one.
+    for term in required.get("nodeSelectorTerms") or ():
+        kept = _term_without(term or EMPTY, labels)
+        if kept is None:
+            return None  # It admits every node, so the other terms say nothing.
+        terms[orjson.dumps(kept)] = kept
+    return required | {"nodeSelectorTerms": list(terms.values())}
+
+
+def _preferred_without(preferred: Sequence[Json], labels: Collection[str]) -> list[Json]:
+    kept = ((entry, _term_without(entry.get("preference") or EMPTY, labels)) for entry in preferred)
+    return [entry | {"preference": term} for entry, term in kept if term is not None]
+
+
+def _term_without(term: Json, labels: Collection[str]) -> Json | None:
+    """None if that leaves nothing of it."""
+    expressions = term.get("matchExpressions") or ()
+    kept = [expression for expression in expressions if expression.get("key") not in labels]
+    if len(kept) == len(expressions):
+        return term
+    return _filled(term | {"matchExpressions": kept}) if kept or term.get("matchFields") else None
+
+
+def describe(spec: Json, removal: Removal) -> list[str]:
+    """What the pod loses, in words that can follow "would"."""
+    own = node_affinity(spec)
+    terms = [*((own.get(REQUIRED) or EMPTY).get("nodeSelectorTerms") or ())]
+    terms += [entry.get("preference") for entry in own.get(PREFERRED) or ()]
+    labels = {
+        expression.get("key")
+        for term in terms
+        for expression in (term or EMPTY).get("matchExpressions") or ()
+    }
+    labels.update(spec.get("nodeSelector") or ())
+    taints = {entry.get("key") for entry in spec.get("tolerations") or ()}
+    told = [f"drop what it asks of the node label {key}" for key in sorted(removal.node_labels & labels)]
+    return told + [f"drop its tolerations of {key}" for key in sorted(removal.tolerations & taints)]
+
+
+def patch_from(spec: Json, reduced: Json, patch: Sequence[Json]) -> list[Json]:
+    """Turns a patch of the reduced spec into one of the spec as it came.
+
+    A field that ends up as it was is left alone. That is the case on a second pass, where `remove` takes
+    out what a rule then adds again.
+    """
+    ours = [operation for operation in patch if _key_of(operation) in _KEYS]
+    final = patched({"spec": {key: reduced[key] for key in _KEYS if key in reduced}}, ours)["spec"]
+    result = [operation for operation in patch if _key_of(operation) not in _KEYS]
+    for key in _KEYS:
+        if not _means_the_same(key, spec.get(key), final.get(key)):
+            path = f"/spec/{key}"
+            result.append(add(path, final[key]) if key in final else {"op": "remove", "path": path})
+    return result
+
+
+def _key_of(operation: Json) -> str:
+    key: str = operation["path"].split("/")[2]
+    return key
+
+
+def _means_the_same(key: str, old: Json | None, new: Json | None) -> bool:
+    if key == "affinity":
+        return old == new or not (gains({key: old}, {key: new}) or gains({key: new}, {key: old}))
+    if key == "tolerations":
+        return _as_a_set(old) == _as_a_set(new)
+    return (old or None) == new
+
+
+def _as_a_set(entries: Collection[object] | None) -> set[bytes]:
+    return {orjson.dumps(entry, option=orjson.OPT_SORT_KEYS) for entry in entries or ()}

@@ -1,0 +1,125 @@
+"""A pool of a valid policy, in the form that the engine reads. A virtual node is a pool with a provider."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from webhook.common.globs import Globs
+from webhook.common.json import Json
+from webhook.policy import pool_models
+from webhook.policy.matchers import Matcher
+from webhook.providers import PROVIDERS
+from webhook.providers.provider import Adaptation, FailedCheck, Level, Provider
+from webhook.scheduling.names import HOSTNAME
+from webhook.scheduling.requirements import Requirement
+from webhook.scheduling.subject import Subject
+from webhook.scheduling.terms import Term
+from webhook.scheduling.tolerations import toleration_for
+
+_REAL_NODES = Provider("Kubernetes")  # no defaults, and no checks
+
+
+class Adapted(NamedTuple):
+    pod: Subject
+    adaptations: Sequence[Adaptation]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pool:
+    name: str
+    provider: Provider
+    labels: Sequence[Requirement]  # Its nodes have them all.
+    node_names: frozenset[str]
+    taints: Sequence[Json]
+    tolerations: Sequence[Json]
+    checks: Mapping[str, Level]  # every check of its provider
+    adapt: Sequence[str]
+    reserved_for: Sequence[Matcher] | None  # None: it is not reserved
+    message: str
+    daemon_sets: str
+    allow_daemon_sets: Globs
+    max_overflow_pods: int | None
+    here: Term  # has its labels
+    not_here: Sequence[Term]  # Each lacks one of its labels.
+    elsewhere: Sequence[Term]  # Each lacks one of its labels, and has none of its names.
+
+    @property
+    def is_virtual(self) -> bool:
+        return self.provider is not _REAL_NODES
+
+    @property
+    def label(self) -> Requirement:
+        """The first of its labels. A virtual node has only one."""
+        return self.labels[0]
+
+    @property
+    def title(self) -> str:
+        return f'the {"virtual node" if self.is_virtual else "pool"} "{self.name}"'
+
+    @property
+    def away(self) -> str:
+        """Where a pod stays that is kept off it."""
+        return "on real nodes" if self.is_virtual else "on other nodes"
+
+    @property
+    def key(self) -> str:
+        """Its path in the policy."""
+        return f"{'virtualNodes' if self.is_virtual else 'pools'}.{self.name}"
+
+    def failed_checks(self, pod: Subject, level: Level) -> list[FailedCheck]:
+        """Those that the pod fails, of the checks that are set to this level."""
+        failures = pod.once(self.provider.failed_checks)
+        return [failure.at_level(level) for failure in failures if self.checks[failure.check] == level]
+
+    def adapted(self, pod: Subject) -> Adapted:
+        """The pod as it would be if a rule routed it here."""
+        return pod.once(self._adapt) if self.adapt else Adapted(pod, ())
+
+    def _adapt(self, pod: Subject) -> Adapted:
+        spec, made = pod.spec, []
+        for name in self.adapt:
+            if adaptation := self.provider.adaptations[name](spec):
+                spec = spec | adaptation.fields
+                made.append(adaptation)
+        return Adapted(pod.with_spec(spec) if made else pod, made)
+
+
+def compile_pool(name: str, model: pool_models.BasePool, reserved_for: Sequence[Matcher] | None) -> Pool:
+    provider, checks, adapt = _REAL_NODES, {}, []
+    labels: list[Requirement] = []
+    node_names: Sequence[str] = ()
+    if isinstance(model, pool_models.Pool):
+        labels = [Requirement.equal(key, value) for key, value in model.node_selector.items()]
+    elif isinstance(model, pool_models.VirtualNode):
+        provider, adapt = PROVIDERS[model.provider], model.adapt
+        label = (
+            Requirement.equal(**model.node_label.model_dump()) if model.node_label else provider.node_label
+        )
+        assert label is not None  # The model has checked that.
+        labels = [label]
+        node_names = provider.node_names if model.node_names is None else model.node_names
+        checks = {check: model.checks.get(check) or default for check, default in provider.checks.items()}
+    taints = provider.taints if model.taints is None else [taint.model_dump() for taint in model.taints]
+    opposites = [label._replace(operator="NotIn") for label in labels]
+    other_names = [
+        Requirement("metadata.name", "NotIn", frozenset(node_names), is_field=True),
+        Requirement(HOSTNAME, "NotIn", frozenset(node_names)),
+    ]
+    return Pool(
+        name=name,
+        provider=provider,
+        labels=labels,
+        node_names=frozenset(node_names),
+        taints=taints,
+        tolerations=[toleration_for(taint) for taint in taints],
+        checks=checks,
+        adapt=tuple(dict.fromkeys(adapt)),
+        reserved_for=reserved_for,
+        message=model.message,
+        daemon_sets=model.daemon_sets,
+        allow_daemon_sets=Globs(model.allow_daemon_sets),
+        max_overflow_pods=model.max_overflow_pods,
+        here=Term.of(labels),
+        not_here=[Term.of([opposite]) for opposite in opposites],
+        elsewhere=[Term.of([opposite, *other_names]) for opposite in opposites],
+    )
