@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: run crd test e2e bench soak lint lock clean
+.PHONY: run generate test e2e bench soak lint lock clean
 
 run: .venv/runtime
 	@$(BIN)/usher serve --cert-dir certs $(ARGS)
@@ -12,13 +12,13 @@ test: .venv/dev
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 e2e: .venv/dev
-	e2e/run.sh $(ARGS)
+	tests/e2e/run.sh $(ARGS)
 
 bench: .venv/dev
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 soak: .venv/dev
-	@$(BIN)/python -m soak $(ARGS)
+	@$(BIN)/python -m tests.soak $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -26,8 +26,8 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-crd: .venv/runtime
-	$(BIN)/python charts/generate_crd.py
+generate: .venv/runtime
+	$(BIN)/python -m hack
 
 lock: .venv/runtime
 	$(BIN)/pip install --quiet uv

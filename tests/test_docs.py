@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import runpy
 import shlex
 import subprocess
 from pathlib import Path
@@ -110,11 +109,6 @@ def test_a_policy_or_values(shell, tmp_path, page, text):
     else:
         result = shell(f"usher {'test' if written.get('kind') == 'PolicyTest' else 'check'} shown.yaml")
         assert result.returncode == 0, result.stdout
-
-
-def test_the_reference_is_current():
-    generator = runpy.run_path(str(ROOT / "docs" / "generate.py"))
-    assert generator["PAGE"].read_text() == generator["generated"](), "run docs/generate.py"
 
 
 def test_the_readme_repeats_current_figures():

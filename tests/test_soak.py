@@ -2,8 +2,8 @@
 
 import pytest
 
-from soak.page import PAGE, write_table
-from soak.record import (
+from tests.soak.page import PAGE, write_table
+from tests.soak.record import (
     REFUSED,
     STALE_GATE,
     STALE_PLACEMENT,
@@ -15,7 +15,7 @@ from soak.record import (
     Sample,
     Window,
 )
-from soak.verdict import judge
+from tests.soak.verdict import judge
 
 
 def record_of(term=1200, slope=0.0, edit_every=7):

@@ -1,4 +1,4 @@
-# values.schema.json and docs/chart-values.md are made from this file by charts/generate.py.
+# values.schema.json and docs/chart-values.md are made from this file by `make generate`.
 
 image:
   # Where you pushed the image. None is published.

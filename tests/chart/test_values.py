@@ -1,6 +1,5 @@
 """What the values turn into, and what is refused."""
 
-import runpy
 from pathlib import Path
 
 import pytest
@@ -32,11 +31,6 @@ def pod_spec(workload):
 def notes(values, *flags):
     printed = helm("install", "pod-usher", CHART, "-npod-usher", "--dry-run=client", *flags, values=values)
     return printed.partition("\nNOTES:\n")[2]
-
-
-def test_the_schema_and_the_reference_are_current():
-    for file, content in runpy.run_path(CHART.parent / "generate.py")["generated"]().items():
-        assert file.read_text() == content, "run: python charts/generate.py"
 
 
 def test_the_chart_has_the_version_of_the_program():

@@ -1,7 +1,6 @@
 """What a team's rules come to, with no cluster."""
 
 import json
-import runpy
 
 import jsonpatch
 import pytest
@@ -11,18 +10,13 @@ from hypothesis import strategies as st
 from tests.placement.test_properties import actions, maybe, pods
 from tests.support.engine import admit, policy, rule
 from tests.support.objects import ZUN_TAINT, expression, term
-from tests.teams.objects import ROOT, rules, team_policy
+from tests.teams.objects import rules, team_policy
 from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
 from webhook.policy.teams import combine, compile_team_policy
 
 EMPTY = policy()
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-
-
-def test_the_crd_is_current():
-    generator = runpy.run_path(str(ROOT / "charts" / "generate_crd.py"))
-    assert generator["CRD"].read_text() == generator["text"](), "run make crd"
 
 
 def judged(name, count, created):

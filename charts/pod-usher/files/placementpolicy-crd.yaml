@@ -1,4 +1,4 @@
-# Written by `make crd`.
+# Written by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

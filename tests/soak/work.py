@@ -5,9 +5,9 @@ import itertools
 import json
 import time
 
-from soak.expectation import BURST, DENIALS, EXCLUDED, PODS, POOLED, SHARED, essence, expected
-from soak.record import FRESH, REFUSED, STALE_PLACEMENT, UNANSWERED, UNJUDGED, Miss
-from soak.site import PATIENCE
+from tests.soak.expectation import BURST, DENIALS, EXCLUDED, PODS, POOLED, SHARED, essence, expected
+from tests.soak.record import FRESH, REFUSED, STALE_PLACEMENT, UNANSWERED, UNJUDGED, Miss
+from tests.soak.site import PATIENCE
 from tests.support.api import RefusedError
 from tests.support.objects import ZUN_TAINT, node, pod
 from tests.support.waiting import eventually

@@ -3,9 +3,9 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from soak.expectation import BURST, LIMITS, MAX_OVERFLOW_PODS, TENANT, broken_policy
-from soak.record import BROKEN_POLICY, UNJUDGED
-from soak.work import failure_of, overflow
+from tests.soak.expectation import BURST, LIMITS, MAX_OVERFLOW_PODS, TENANT, broken_policy
+from tests.soak.record import BROKEN_POLICY, UNJUDGED
+from tests.soak.work import failure_of, overflow
 from tests.support.api import RefusedError
 from tests.support.objects import ZUN_LABEL, ZUN_TAINT, pod, zun_node
 

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import psutil
 
-from soak.edits import Edits
-from soak.faults import Faults
-from soak.leaders import LeaderFaults
-from soak.record import Episode, Record, Sample
-from soak.site import stop
-from soak.tenant import Tenant
-from soak.work import CREATORS, Work
+from tests.soak.edits import Edits
+from tests.soak.faults import Faults
+from tests.soak.leaders import LeaderFaults
+from tests.soak.record import Episode, Record, Sample
+from tests.soak.site import stop
+from tests.soak.tenant import Tenant
+from tests.soak.work import CREATORS, Work
 
 _LONGEST_UNREST = 600  # seconds in which leaders fall. The last one must live long enough to be measured.
 _PAUSES = (1, 5)  # the least and the most seconds between two faults of a lane

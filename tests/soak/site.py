@@ -2,8 +2,8 @@
 
 import threading
 
-from soak import expectation
-from soak.service import Service
+from tests.soak import expectation
+from tests.soak.service import Service
 from tests.support.api import RefusedError
 from tests.support.installation import Installation
 from tests.support.objects import zun_node

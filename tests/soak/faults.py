@@ -5,8 +5,8 @@ import time
 
 import requests
 
-from soak.record import BROKEN_POLICY, HEALING, RECOVERY, REFUSED, STALE_PLACEMENT, UNANSWERED, UNJUDGED
-from soak.site import stop
+from tests.soak.record import BROKEN_POLICY, HEALING, RECOVERY, REFUSED, STALE_PLACEMENT, UNANSWERED, UNJUDGED
+from tests.soak.site import stop
 from tests.support.waiting import eventually
 
 KILLED, RESTARTED = "Replica killed", "API server restarted"

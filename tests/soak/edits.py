@@ -4,8 +4,8 @@ import hashlib
 import threading
 import time
 
-from soak.expectation import broken_policy, policy
-from soak.record import Generation
+from tests.soak.expectation import broken_policy, policy
+from tests.soak.record import Generation
 from tests.support.waiting import eventually
 
 _VERSION = "app.kubernetes.io/version"

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from e2e.release import IMAGE, NODE, PATIENCE, Release, api
+from tests.e2e.release import IMAGE, NODE, PATIENCE, Release, api
 from tests.support.binaries import fetch
 from tests.support.helm import HELM, NAMESPACE
 from tests.support.objects import zun_node
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SECTION = (ROOT / "README.md").read_text().partition("\n## Install\n")[2].partition("\n## ")[0]
 INSTALL, TRY = (
     block.replace("\\\n", "").splitlines() for block in re.findall(r"```sh\n(.*?)```", SECTION, re.DOTALL)

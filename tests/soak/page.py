@@ -3,7 +3,7 @@
 import fcntl
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "soak.md"
+PAGE = Path(__file__).parents[2] / "docs" / "soak.md"
 
 
 def table(heading, rows):

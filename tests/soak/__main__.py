@@ -7,10 +7,10 @@ import re
 import signal
 import sys
 
-from soak.page import table, write_table
-from soak.run import Soak
-from soak.site import Site
-from soak.verdict import judge
+from tests.soak.page import table, write_table
+from tests.soak.run import Soak
+from tests.soak.site import Site
+from tests.soak.verdict import judge
 from tests.support.binaries import NEWEST, UnavailableError
 from tests.support.control_plane import ControlPlane
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from statistics import median
 
-from soak.record import REFUSED, STALE_PLACEMENT, UNJUDGED
+from tests.soak.record import REFUSED, STALE_PLACEMENT, UNJUDGED
 
 MOST_GROWTH = {"memory": 4, "descriptors": 4}  # MiB, and a count
 MOST_MEMORY = 200  # MiB

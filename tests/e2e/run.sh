@@ -3,7 +3,7 @@
 # The README's steps then run again on an IPv6 cluster, unless there are arguments, which go to pytest.
 # Needs root on Debian 12 with cgroup v1; downloads are cached.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 
 [[ $EUID == 0 && -d /sys/fs/cgroup/memory ]] && command -v apt-get >/dev/null ||
   { echo "make e2e needs root on Debian 12 with cgroup v1" >&2; exit 2; }
@@ -15,15 +15,15 @@ export NODELAB_STATE NODELAB_BIN=$NODELAB_STATE/bin NODELAB_TOOLS=$CACHE/tools
 finish() {
   local status=$?
   wait # for a build that is still writing here
-  [[ ! -d $NODELAB_STATE/data ]] || e2e/cluster.sh down
+  [[ ! -d $NODELAB_STATE/data ]] || tests/e2e/cluster.sh down
   [[ $status == 0 || ! -d $NODELAB_STATE/log ]] || tail -n 3 "$NODELAB_STATE"/log/*.log | cut -c -300 >&2
   rm -rf --one-file-system "$NODELAB_STATE"
 }
 trap finish EXIT
 
-e2e/build.sh "$CACHE" "$PWD" "$NODELAB_STATE/image.tar" &
+tests/e2e/build.sh "$CACHE" "$PWD" "$NODELAB_STATE/image.tar" &
 build=$!
-.venv/bin/python -m e2e.programs "$NODELAB_BIN"
+.venv/bin/python -m tests.e2e.programs "$NODELAB_BIN"
 # No kubelet as old as 1.17 runs here, so its API server alone judges the chart while the image builds.
 .venv/bin/pytest -q tests/chart/test_api_server.py -k 1.17
 wait $build
@@ -31,12 +31,12 @@ wait $build
 # test_on FAMILY PYTEST_ARGUMENTS...
 test_on() {
   export NODELAB_FAMILY=$1
-  e2e/cluster.sh up
-  e2e/cluster.sh exec ctr images import "$NODELAB_STATE/image.tar"
+  tests/e2e/cluster.sh up
+  tests/e2e/cluster.sh exec ctr images import "$NODELAB_STATE/image.tar"
   echo "run.sh: the $1 cluster is up at $SECONDS s"
-  e2e/cluster.sh exec .venv/bin/pytest -v --durations=5 "${@:2}"
-  e2e/cluster.sh down
+  tests/e2e/cluster.sh exec .venv/bin/pytest -v --durations=5 "${@:2}"
+  tests/e2e/cluster.sh down
 }
 
-test_on IPv4 e2e "$@"
-[[ $# != 0 ]] || test_on IPv6 e2e/test_readme.py
+test_on IPv4 tests/e2e "$@"
+[[ $# != 0 ]] || test_on IPv6 tests/e2e/test_readme.py

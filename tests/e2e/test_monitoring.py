@@ -10,8 +10,8 @@ import pytest
 import requests
 import yaml
 
-from e2e.programs import PROMETHEUS
-from e2e.release import CA_FILE, PATIENCE, POLICY, SERVER, TOKEN, Release, api, routed, try_pod
+from tests.e2e.programs import PROMETHEUS
+from tests.e2e.release import CA_FILE, PATIENCE, POLICY, SERVER, TOKEN, Release, api, routed, try_pod
 from tests.support.api import RefusedError
 from tests.support.binaries import fetch
 from tests.support.helm import CHART, RELEASE

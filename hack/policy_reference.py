@@ -5,12 +5,12 @@ from pathlib import Path
 
 from webhook.policy.schema import FORMATS
 
-PAGE = Path(__file__).with_name("policy-reference.md")
+PAGE = Path(__file__).parents[1] / "docs" / "policy-reference.md"
 INTRODUCTION = """\
 # Reference
 
 Every key of a [policy](policy.md), and of a file for [`usher test`](commands.md#test).
-`python docs/generate.py` writes this page from the models.
+`make generate` writes this page from the models.
 """
 _SCALARS = {"string": "text", "integer": "number", "boolean": "true or false", "object": "object"}
 
@@ -44,8 +44,4 @@ def sections(model):
 
 
 def generated():
-    return "".join([INTRODUCTION, *sections(FORMATS["policy"]), *sections(FORMATS["test"])])
-
-
-if __name__ == "__main__":
-    PAGE.write_text(generated())
+    return {PAGE: "".join([INTRODUCTION, *sections(FORMATS["policy"]), *sections(FORMATS["test"])])}

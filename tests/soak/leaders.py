@@ -3,9 +3,9 @@
 import signal
 import time
 
-from soak.record import HEALING, STALE_OVERFLOW
-from soak.site import PATIENCE, is_leading, stop
-from soak.traps import Trap
+from tests.soak.record import HEALING, STALE_OVERFLOW
+from tests.soak.site import PATIENCE, is_leading, stop
+from tests.soak.traps import Trap
 from tests.support.waiting import eventually
 
 LINK_DIED = "Leader's link died"

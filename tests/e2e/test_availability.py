@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from e2e.release import PATIENCE, SECRET, Release, api, connect, routed, try_pod, zun_pod
+from tests.e2e.release import PATIENCE, SECRET, Release, api, connect, routed, try_pod, zun_pod
 from tests.support.api import RefusedError
 from tests.support.helm import RELEASE, HelmError
 from tests.support.objects import pod

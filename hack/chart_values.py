@@ -12,13 +12,13 @@ from typing import Any
 
 import yaml
 
-CHART = Path(__file__).parent / "pod-usher"
+CHART = Path(__file__).parents[1] / "charts" / "pod-usher"
 TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 INTRODUCTION = """\
 # Chart values
 
 A value that is not listed here, or that contradicts another, fails the render with its name.
-[Installing](install.md) shows them in use. `python charts/generate.py` writes this page from
+[Installing](install.md) shows them in use. `make generate` writes this page from
 `charts/pod-usher/values.yaml`.
 
 | Value | Default | Meaning |
@@ -77,8 +77,3 @@ def generated() -> dict[Path, str]:
         CHART / "values.schema.json": json.dumps(schema, indent=2) + "\n",
         CHART.parents[1] / "docs" / "chart-values.md": page,
     }
-
-
-if __name__ == "__main__":
-    for file, content in generated().items():
-        file.write_text(content)

@@ -1,4 +1,4 @@
-"""Writes the PlacementPolicy CRD from the models that Usher validates with: `make crd`.
+"""Writes the PlacementPolicy CRD from the models that Usher validates with.
 
 The schema holds types and descriptions only. The API server would check `required` and `enum` before
 Usher sees the object, hiding a mistyped key behind a missing one and refusing other letter cases.
@@ -12,7 +12,7 @@ import yaml
 from webhook.common.names import GROUP, TEAM_POLICY_KIND
 from webhook.policy import teams
 
-CRD = Path(__file__).parent / "pod-usher" / "files" / "placementpolicy-crd.yaml"
+CRD = Path(__file__).parents[1] / "charts" / "pod-usher" / "files" / "placementpolicy-crd.yaml"
 KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
 READY = '.status.conditions[?(@.type=="Ready")]'
 
@@ -109,9 +109,5 @@ def definition() -> Schema:
     }
 
 
-def text() -> str:
-    return "# Written by `make crd`.\n" + yaml.safe_dump(definition(), sort_keys=False, width=110)
-
-
-if __name__ == "__main__":
-    CRD.write_text(text())
+def generated() -> dict[Path, str]:
+    return {CRD: "# Written by `make generate`.\n" + yaml.safe_dump(definition(), sort_keys=False, width=110)}

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from e2e.release import IMAGE, NODE, PATIENCE, Release, api, on_node
+from tests.e2e.release import IMAGE, NODE, PATIENCE, Release, api, on_node
 from tests.support.objects import container, pod
 from tests.support.waiting import eventually
 from webhook.policy.default import DEFAULT_POLICY
