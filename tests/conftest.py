@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """A test whose program has no build here is left out, with the reason. In CI it fails."""
+    """A test that lacks a dependency is left out, with the reason. In CI it fails."""
     report = yield
     if call.excinfo and call.excinfo.errisinstance(UnavailableError) and not os.environ.get("CI"):
         report.outcome = "skipped"

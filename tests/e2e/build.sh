@@ -1,12 +1,12 @@
 #!/bin/bash
-# Prepares what cluster.sh needs, and builds the image from the Dockerfile. Needs root on Debian.
+# Prepares what cluster.sh needs, and builds images from their Dockerfiles. Needs root on Debian.
 #
-#   build.sh CACHE SOURCE IMAGE   leaves Debian's packages in CACHE/tools and the image in the file IMAGE
+#   build.sh CACHE OUT TAG=SOURCE...   leaves Debian's packages in CACHE/tools and each image in OUT/TAG.tar
 #
 # The packages are only unpacked, so nothing is installed on the machine and no service starts.
 set -euo pipefail
 
-CACHE=$1 SOURCE=$2 IMAGE=$3
+CACHE=$1 OUT=$2 IMAGES=("${@:3}")
 TOOLS=$CACHE/tools
 BASE=localhost/python:stand-in
 POLICY=--signature-policy=$CACHE/policy.json
@@ -48,15 +48,19 @@ make_base() {
   rm "$CACHE/base/root.tar" && touch "$CACHE/base/complete"
 }
 
-build_image() {
+build_images() {
   # pip inside the build trusts what this machine trusts, which a package proxy needs.
   local trusted=/etc/ssl/certs/ca-certificates.crt
   local flags=("$POLICY" --quiet --layers --pull-never --network host --runtime runc
     --volume "$trusted:$trusted:ro" --build-arg "BASE=$BASE")
-  # The first stage gets a name, so that its layers outlive the pruning and the next run reuses them.
-  buildah build "${flags[@]}" --target build --tag localhost/pod-usher:build "$SOURCE"
-  buildah build "${flags[@]}" --tag localhost/pod-usher:e2e "$SOURCE"
-  buildah push "$POLICY" --quiet localhost/pod-usher:e2e "docker-archive:$IMAGE:localhost/pod-usher:e2e"
+  local image tag source
+  for image in "${IMAGES[@]}"; do
+    tag=${image%%=*} source=${image#*=}
+    # The first stage gets a name, so that its layers outlive the pruning and the next run reuses them.
+    buildah build "${flags[@]}" --target build --tag "localhost/pod-usher:$tag-build" "$source"
+    buildah build "${flags[@]}" --tag "localhost/pod-usher:$tag" "$source"
+    buildah push "$POLICY" --quiet "localhost/pod-usher:$tag" "docker-archive:$OUT/$tag.tar:localhost/pod-usher:$tag"
+  done
   buildah rm --all >/dev/null # what an interrupted build has left
   buildah rmi --prune >/dev/null
 }
@@ -64,7 +68,7 @@ build_image() {
 mkdir -p "$CACHE"
 exec 9>"$CACHE/lock" && flock 9
 echo '{"default": [{"type": "insecureAcceptAnything"}]}' >"$CACHE/policy.json" # all images are made here
-for step in unpack_tools make_base build_image; do
+for step in unpack_tools make_base build_images; do
   $step
   echo "build.sh: $step done at $SECONDS s"
 done

@@ -1,22 +1,28 @@
 """The chart on the cluster that run.sh has started."""
 
+import base64
 import contextlib
+import itertools
 import os
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import requests
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.api import Api
+from tests.support.api import Api, RefusedError
 from tests.support.helm import CHART, RELEASE, helm
+from tests.support.installation import Installation
 from tests.support.objects import ZUN_LABEL, ZUN_TAINT, pod, required_terms
-from tests.support.usher import run_usher
+from tests.support.usher import sum_of_samples
 from tests.support.waiting import eventually
 
 DATA = Path(os.environ["NODELAB_STATE"]) / "data"  # Only run.sh sets it: never anyone's own cluster.
 KUBECONFIG, CA_FILE = DATA / "kubeconfig", DATA / "pki" / "crt"
+RELEASED_CHART = DATA.parent / "released" / "charts" / "pod-usher"
 NODE = "nodelab"
 IMAGE = {"repository": "localhost/pod-usher", "tag": "e2e", "pullPolicy": "Never"}
 POLICY, SECRET = "pod-usher-policy", "pod-usher-tls"
@@ -53,18 +59,62 @@ def try_pod():
     return api.create(zun_pod(), "default", dry_run=True)
 
 
-class Release:
+@contextlib.contextmanager
+def no_pod_missed():
+    """Creates pods from before the block until after it. Each must be admitted and routed."""
+    namespace, stop, numbers, outcomes = api.new_namespace(), threading.Event(), itertools.count(), []
+    eventually(lambda: api.get("serviceaccounts", "default", namespace))
+
+    def create():
+        client = connect()
+        while not stop.wait(0.05):
+            try:
+                admitted = client.create(zun_pod(f"p{next(numbers)}"), namespace)
+            except RefusedError as error:
+                outcomes.append(str(error))
+            else:
+                outcomes.append("routed" if routed(admitted) else "unmutated")
+
+    def more():
+        wanted = len(outcomes) + 20
+        eventually(lambda: len(outcomes) >= wanted, PATIENCE)
+
+    with ThreadPoolExecutor() as pool:
+        creators = [pool.submit(create) for _ in range(2)]
+        try:
+            more()
+            yield
+            more()
+        finally:
+            stop.set()
+            for creator in creators:
+                creator.result()
+    assert [outcome for outcome in outcomes if outcome != "routed"] == []
+    print(f"{len(outcomes)} pods, 0 failed, 0 unmutated")
+
+
+def ca_bundles():
+    kinds = ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
+    entries = [
+        entry for kind in kinds for configuration in api.list(kind) for entry in configuration["webhooks"]
+    ]
+    return {base64.b64decode(entry["clientConfig"]["caBundle"]).decode() for entry in entries}
+
+
+class Release(Installation):
     """Installs on entry and uninstalls on exit. `values` is what the next upgrade uses."""
 
-    def __init__(self, namespace, values, *flags, major=4):
-        self.namespace, self.flags, self.major = namespace, flags, major
+    def __init__(self, namespace, values, *flags, major=4, chart=CHART):
+        """`chart` is the one to install. An upgrade always takes today's."""
+        super().__init__(SimpleNamespace(api=api), namespace, POLICY, secret_name=SECRET)
+        self.flags, self.major, self.chart = flags, major, chart
         self.values = {"image": IMAGE, **values}
         self.installed = False
 
     def __enter__(self):
         self.installed = True
         try:
-            self.helm("install", RELEASE, CHART, *WAIT, *self.flags, values=self.values)
+            self.helm("install", RELEASE, self.chart, *WAIT, *self.flags, values=self.values)
             eventually(lambda: routed(try_pod()), PATIENCE)  # kube-proxy lags a moment behind Ready
         except BaseException:
             print(self.describe())
@@ -119,29 +169,12 @@ class Release:
             with requests.Session() as session:
                 session.trust_env = False
                 text = session.get(f"http://{each['status']['podIP']}:8080/metrics", timeout=30).text
-            samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
-            sums.append(
-                sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
-            )
+            sums.append(sum_of_samples(text, name, labels))
         return sums
-
-    def policy(self):
-        return api.get("configmaps", POLICY, self.namespace)
-
-    def edit_policy(self, text, **metadata):
-        api.patch("configmaps", POLICY, {"metadata": metadata, "data": {"policy.yaml": text}}, self.namespace)
-
-    def switch(self, mode):
-        self.kubectl(
-            "annotate", "--overwrite", "configmap", POLICY, f"pod-usher.io/mode{f'={mode}' if mode else '-'}"
-        )
 
     def logs(self):
         selector = "app.kubernetes.io/component in (webhook, controller)"
         return self.kubectl("logs", "--prefix", "--tail=-1", "--ignore-errors", f"--selector={selector}")
-
-    def doctor(self):
-        return run_usher("doctor", "--kubeconfig", KUBECONFIG)
 
     def describe(self):
         return self.kubectl("get", "pods,events", "--output=wide")[-6000:] + self.logs()[-8000:]

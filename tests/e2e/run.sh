@@ -1,5 +1,5 @@
 #!/bin/bash
-# Builds the image, starts a one-node cluster, runs the tests on its network, and removes it all again.
+# Builds the images, starts a one-node cluster, runs the tests on its network, and removes it all again.
 # The README's steps then run again on an IPv6 cluster, unless there are arguments, which go to pytest.
 # Needs root on Debian 12 with cgroup v1; downloads are cached.
 set -euo pipefail
@@ -21,22 +21,24 @@ finish() {
 }
 trap finish EXIT
 
-tests/e2e/build.sh "$CACHE" "$PWD" "$NODELAB_STATE/image.tar" &
+mkdir "$NODELAB_STATE/released"
+.venv/bin/python -m tests.support.released "$NODELAB_STATE/released"
+tests/e2e/build.sh "$CACHE" "$NODELAB_STATE" "e2e=$PWD" "released=$NODELAB_STATE/released" &
 build=$!
 .venv/bin/python -m tests.e2e.programs "$NODELAB_BIN"
-# No kubelet as old as 1.17 runs here, so its API server alone judges the chart while the image builds.
-.venv/bin/pytest -q tests/chart/test_api_server.py -k 1.17
 wait $build
 
-# test_on FAMILY PYTEST_ARGUMENTS...
+# test_on FAMILY "IMAGE_TAG..." PYTEST_ARGUMENTS...
 test_on() {
   export NODELAB_FAMILY=$1
   tests/e2e/cluster.sh up
-  tests/e2e/cluster.sh exec ctr images import "$NODELAB_STATE/image.tar"
+  for tag in $2; do
+    tests/e2e/cluster.sh exec ctr images import "$NODELAB_STATE/$tag.tar"
+  done
   echo "run.sh: the $1 cluster is up at $SECONDS s"
-  tests/e2e/cluster.sh exec .venv/bin/pytest -v --durations=5 "${@:2}"
+  tests/e2e/cluster.sh exec .venv/bin/pytest -v --durations=5 "${@:3}"
   tests/e2e/cluster.sh down
 }
 
-test_on IPv4 tests/e2e "$@"
-[[ $# != 0 ]] || test_on IPv6 tests/e2e/test_readme.py
+test_on IPv4 "e2e released" tests/e2e "$@"
+[[ $# != 0 ]] || test_on IPv6 e2e tests/e2e/test_readme.py

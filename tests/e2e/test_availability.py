@@ -1,20 +1,25 @@
 """The life of one release under `failurePolicy: Fail`, on Helm 4. The tests run in this order."""
 
-import base64
 import contextlib
-import itertools
 import socket
 import ssl
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
-from tests.e2e.release import PATIENCE, SECRET, Release, api, connect, routed, try_pod, zun_pod
-from tests.support.api import RefusedError
+from tests.e2e.release import (
+    PATIENCE,
+    SECRET,
+    Release,
+    api,
+    ca_bundles,
+    no_pod_missed,
+    routed,
+    try_pod,
+    zun_pod,
+)
 from tests.support.helm import RELEASE, HelmError
-from tests.support.objects import pod
+from tests.support.objects import pod, team_policy
 from tests.support.waiting import eventually
 from webhook.policy.default import DEFAULT_POLICY
 
@@ -35,52 +40,6 @@ def release():
         yield installed
 
 
-@contextlib.contextmanager
-def no_pod_missed():
-    """Creates pods from before the block until after it. Each must be admitted and routed."""
-    namespace, stop, numbers, outcomes = api.new_namespace(), threading.Event(), itertools.count(), []
-    eventually(lambda: api.get("serviceaccounts", "default", namespace))
-
-    def create():
-        client = connect()
-        while not stop.wait(0.05):
-            try:
-                admitted = client.create(zun_pod(f"p{next(numbers)}"), namespace)
-            except RefusedError as error:
-                outcomes.append(str(error))
-            else:
-                outcomes.append("routed" if routed(admitted) else "unmutated")
-
-    def more():
-        wanted = len(outcomes) + 20
-        eventually(lambda: len(outcomes) >= wanted, PATIENCE)
-
-    with ThreadPoolExecutor() as pool:
-        creators = [pool.submit(create) for _ in range(2)]
-        try:
-            more()
-            yield
-            more()
-        finally:
-            stop.set()
-            for creator in creators:
-                creator.result()
-    assert [outcome for outcome in outcomes if outcome != "routed"] == []
-    print(f"{len(outcomes)} pods, 0 failed, 0 unmutated")
-
-
-def stored(release, key):
-    return base64.b64decode(api.get("secrets", SECRET, release.namespace)["data"][key]).decode()
-
-
-def ca_bundles():
-    kinds = ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
-    entries = [
-        entry for kind in kinds for configuration in api.list(kind) for entry in configuration["webhooks"]
-    ]
-    return {base64.b64decode(entry["clientConfig"]["caBundle"]).decode() for entry in entries}
-
-
 def served(release):
     """What each replica presents to a new connection that trusts what the API server trusts."""
     (bundle,) = ca_bundles()
@@ -98,13 +57,13 @@ def served(release):
 def broken_policy(release):
     """Gets past /validate as a policy for a newer Usher would, and is then judged like any other."""
     version = release.policy()["metadata"]["labels"][VERSION]
-    release.edit_policy(BROKEN, labels={VERSION: "999.0.0"})
+    release.set_policy(BROKEN, labels={VERSION: "999.0.0"})
     try:
-        release.edit_policy(BROKEN, labels={VERSION: version})
+        release.set_policy(BROKEN, labels={VERSION: version})
         eventually(lambda: release.metric("usher_last_reload_failed", source="policy") == [1, 1])
         yield
     finally:
-        release.edit_policy(GOOD, labels={VERSION: version})
+        release.set_policy(GOOD, labels={VERSION: version})
     eventually(lambda: release.metric("usher_last_reload_failed", source="policy") == [0, 0])
 
 
@@ -121,9 +80,8 @@ def test_a_pod_is_mutated_through_the_service(release):
 
 def test_a_team_policy_turns_ready_and_places_pods(release):
     rule = {"name": "spot", "match": {}, "tolerations": [{"key": "spot", "operator": "Exists"}]}
-    team = {"apiVersion": "pod-usher.io/v1alpha1", "kind": "PlacementPolicy", "metadata": {"name": "team"}}
     namespace = api.new_namespace()
-    api.create({**team, "spec": {"rules": [rule]}}, namespace)
+    api.create(team_policy("team", rule), namespace)
     release.kubectl(
         "wait", "--for=condition=Ready", "--timeout=120s", "placementpolicy/team", "-n", namespace
     )
@@ -142,12 +100,12 @@ def test_a_rolling_restart_misses_no_pod(release):
 
 
 def test_an_upgrade_misses_no_pod_and_keeps_the_certificates(release):
-    before = stored(release, "tls.crt"), ca_bundles()
+    before = release.pem("tls.crt"), ca_bundles()
     release.values["podAnnotations"] = {"upgraded": "yes"}
     release.values["webhook"]["timeoutSeconds"] = 10
     with no_pod_missed(), release.replacing_replicas():
         release.upgrade()
-    assert (stored(release, "tls.crt"), ca_bundles()) == before
+    assert (release.pem("tls.crt"), ca_bundles()) == before
 
 
 def test_switching_on_run_last_misses_no_pod(release):
@@ -160,20 +118,20 @@ def test_switching_on_run_last_misses_no_pod(release):
 
 
 def test_a_renewal_misses_no_pod(release):
-    old, bundles = stored(release, "tls.crt"), ca_bundles()
+    old, bundles = release.pem("tls.crt"), ca_bundles()
     with no_pod_missed():
         release.kubectl("annotate", "secret", SECRET, "pod-usher.io/rotate=certificate")
-        eventually(lambda: stored(release, "tls.crt") != old)
-        eventually(lambda: served(release) == [stored(release, "tls.crt")] * 2)
+        eventually(lambda: release.pem("tls.crt") != old)
+        eventually(lambda: served(release) == [release.pem("tls.crt")] * 2)
     assert ca_bundles() == bundles
 
 
 def test_a_ca_rotation_misses_no_pod(release):
-    old = stored(release, "ca.crt")
+    old = release.pem("ca.crt")
     with no_pod_missed():
         release.kubectl("annotate", "secret", SECRET, "pod-usher.io/rotate=ca")
         eventually(lambda: not any(old in bundle for bundle in ca_bundles()), PATIENCE, 0.5)
-    assert served(release) == [stored(release, "tls.crt")] * 2
+    assert served(release) == [release.pem("tls.crt")] * 2
 
 
 def test_a_broken_policy_is_refused_at_apply(release):
@@ -191,24 +149,24 @@ def test_a_restart_during_a_broken_edit_misses_no_pod(release):
 
 def test_the_off_switch_works_beside_a_broken_policy(release):
     with broken_policy(release):
-        release.switch("Disabled")
+        release.set_mode("Disabled")
         eventually(lambda: release.metric("usher_policy_info", mode="Disabled") == [1, 1])
         assert not routed(try_pod())
-        release.switch(None)
+        release.set_mode(None)
         eventually(lambda: release.metric("usher_policy_info", mode="Enforce") == [1, 1])
         assert routed(try_pod())
 
 
 def test_helm_4_stops_at_a_live_edit_until_forced_and_keeps_the_off_switch(release):
-    release.edit_policy(GOOD + "# live\n")
-    release.switch("Audit")
+    release.set_policy(GOOD + "# live\n")
+    release.set_mode("Audit")
     with pytest.raises(HelmError, match=r"(?s)conflict.*policy\.yaml"):
         release.upgrade()
     assert release.policy()["data"]["policy.yaml"] == GOOD + "# live\n"
     release.upgrade("--force-conflicts")
     assert release.policy()["data"]["policy.yaml"] == GOOD
     assert release.policy()["metadata"]["annotations"]["pod-usher.io/mode"] == "Audit"
-    release.switch(None)
+    release.set_mode(None)
 
 
 def test_the_registration_can_be_deleted_in_an_emergency_and_an_upgrade_brings_it_back(release):

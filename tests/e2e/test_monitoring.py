@@ -15,7 +15,7 @@ from tests.e2e.release import CA_FILE, PATIENCE, POLICY, SERVER, TOKEN, Release,
 from tests.support.api import RefusedError
 from tests.support.binaries import fetch
 from tests.support.helm import CHART, RELEASE
-from tests.support.objects import workload
+from tests.support.objects import manifest, workload
 from tests.support.waiting import eventually, free_port
 from webhook.policy.default import DEFAULT_POLICY
 from webhook.tls import issuing, pem
@@ -34,18 +34,14 @@ nodeInit:
 """
 
 
-def named(kind, name, **fields):
-    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
-
-
 @pytest.fixture(scope="module")
 def release():
     namespace, now = api.new_namespace("usher"), datetime.now(UTC)
     ca = issuing.issue_ca("e2e", now)
     serving = issuing.issue_serving(ca, [f"{RELEASE}.{namespace}.svc"], now)
     files = {"tls.crt": pem.certificates_pem(serving.certificate), "tls.key": pem.key_pem(serving.key)}
-    api.create(named("Secret", "mine", stringData={k: v.decode() for k, v in files.items()}), namespace)
-    api.create(named("ConfigMap", POLICY, data={"policy.yaml": POLICY_TEXT}), namespace)
+    api.create(manifest("Secret", "mine", stringData={k: v.decode() for k, v in files.items()}), namespace)
+    api.create(manifest("ConfigMap", POLICY, data={"policy.yaml": POLICY_TEXT}), namespace)
     bundle = pem.certificates_pem(ca.certificate).decode()
     values = {
         "existingConfigMap": POLICY,
@@ -124,8 +120,8 @@ def test_promtool_passes_the_unit_tests_of_every_alert():
 
 def test_an_existing_configmap_is_checked_and_survives_an_upgrade(release):
     with pytest.raises(RefusedError, match="ruels"):
-        release.edit_policy("ruels: []")
-    release.edit_policy(POLICY_TEXT + "# live\n")
+        release.set_policy("ruels: []")
+    release.set_policy(POLICY_TEXT + "# live\n")
     release.upgrade()
     assert release.policy()["data"]["policy.yaml"] == POLICY_TEXT + "# live\n"
 

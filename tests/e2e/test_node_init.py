@@ -84,12 +84,12 @@ def test_a_new_pod_does_not_run_the_script_again(release):
 
 def test_helm_3_overwrites_a_live_edit_and_keeps_the_off_switch(release):
     text = release.policy()["data"]["policy.yaml"]
-    release.edit_policy(text + "# live\n")
-    release.switch("Audit")
+    release.set_policy(text + "# live\n")
+    release.set_mode("Audit")
     release.upgrade()
     assert release.policy()["data"]["policy.yaml"] == text
     assert release.policy()["metadata"]["annotations"]["pod-usher.io/mode"] == "Audit"
-    release.switch(None)
+    release.set_mode(None)
 
 
 def test_a_changed_script_runs_again(release):

@@ -31,11 +31,19 @@ def url_path(plural, name=None, namespace=None, root=None):
     return "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", plural, name]))
 
 
+def plural_of(kind):
+    name = kind.lower()
+    if name == "endpoints":
+        return name
+    if name.endswith("y"):
+        return name[:-1] + "ies"
+    return name + ("es" if name.endswith("s") else "s")
+
+
 def collection(obj, namespace):
-    kind, version = obj["kind"].lower(), obj["apiVersion"]
-    plural = kind[:-1] + "ies" if kind.endswith("y") else kind if kind == "endpoints" else kind + "s"
+    version = obj["apiVersion"]
     root = f"apis/{version}" if "/" in version else f"api/{version}"
-    return url_path(plural, None, namespace or obj["metadata"].get("namespace"), root)
+    return url_path(plural_of(obj["kind"]), None, namespace or obj["metadata"].get("namespace"), root)
 
 
 class Api:

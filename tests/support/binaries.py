@@ -19,20 +19,25 @@ _NO_BUILD = 3
 
 
 class UnavailableError(Exception):
-    """A program has no build for this platform."""
+    """Something that a test needs cannot be had here, such as a program with no build for this platform."""
 
 
 def fetch(spec):
-    """The bin folder of one package, such as `opa ==1.17.0`."""
-    prefix = CACHE / re.sub(r"[^\w.]+", "-", spec)
+    """Returns the bin folder of one package, such as `opa ==1.17.0`."""
+    return cached(re.sub(r"[^\w.]+", "-", spec), lambda prefix: _install_apart(spec, prefix)) / "bin"
+
+
+def cached(name, install):
+    """Returns a folder of the cache. The first time, `install(folder)` makes it."""
+    prefix = CACHE / name
     CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / f"{prefix.name}.lock").open("w") as lock:
+    with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # parallel workers ask at the same moment
         if not (prefix / "complete").exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            _install_apart(spec, prefix)
+            install(prefix)
             (prefix / "complete").touch()
-    return prefix / "bin"
+    return prefix
 
 
 def _install_apart(spec, prefix):

@@ -9,8 +9,9 @@ from tests.support.usher import Usher
 class Installation:
     """Stands for a namespace and a ConfigMap that exist already. `Installation.new` makes them."""
 
-    def __init__(self, cluster, namespace, configmap="policy", user="admin"):
-        self.cluster, self.namespace, self.configmap, self.user = cluster, namespace, configmap, user
+    def __init__(self, cluster, namespace, configmap="policy", user="admin", secret_name="tls"):
+        self.cluster, self.namespace, self.user = cluster, namespace, user
+        self.configmap, self.secret_name = configmap, secret_name
 
     @classmethod
     def new(cls, cluster, policy):
@@ -28,6 +29,10 @@ class Installation:
         configmap = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": _data(policy)}
         self.api.create(configmap, self.namespace)
 
+    def policy(self):
+        """Returns the policy's ConfigMap."""
+        return self.api.get("configmaps", self.configmap, self.namespace)
+
     def set_policy(self, policy, labels=None):
         change = {"metadata": {"labels": labels or {}}, "data": _data(policy)}
         self.api.patch("configmaps", self.configmap, change, self.namespace)
@@ -38,9 +43,8 @@ class Installation:
         self.api.patch("configmaps", self.configmap, change, self.namespace)
 
     def last_good(self):
-        return self.api.get("configmaps", f"{self.configmap}-last-good", self.namespace)["data"][
-            "policy.yaml"
-        ]
+        configmap = self.api.get("configmaps", f"{self.configmap}-last-good", self.namespace)
+        return configmap["data"]["policy.yaml"]
 
     def replica(self, *flags, **options):
         """Returns `usher serve`, not started yet. It takes `user` or `kubeconfig`, and `Usher`'s options."""
@@ -56,15 +60,15 @@ class Installation:
         return Usher(command, "--kubeconfig", kubeconfig, *following, *flags, **options)
 
     def secret(self):
-        """The Secret of self-managed certificates, for replicas that have `--cert-secret tls`."""
-        return self.api.get("secrets", "tls", self.namespace)
+        """Returns the Secret of self-managed certificates, which replicas name with `--cert-secret`."""
+        return self.api.get("secrets", self.secret_name, self.namespace)
 
     def pem(self, key):
         return base64.b64decode(self.secret()["data"][key]).decode()
 
     def rotate(self, what):
         change = {"metadata": {"annotations": {"pod-usher.io/rotate": what}}}
-        self.api.patch("secrets", "tls", change, self.namespace)
+        self.api.patch("secrets", self.secret_name, change, self.namespace)
 
 
 def _data(policy):

@@ -6,6 +6,18 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
+def manifest(kind, name, version="v1", **fields):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def team_policy(name, *rules):
+    return manifest("PlacementPolicy", name, "pod-usher.io/v1alpha1", spec={"rules": list(rules)})
+
+
+def priority_class(name, value, **fields):
+    return manifest("PriorityClass", name, "scheduling.k8s.io/v1", value=value, **fields)
+
+
 def container(**fields):
     return {"name": "main", "image": "nginx", **fields}
 

@@ -1,22 +1,53 @@
-"""Usher as an earlier commit had it, taken from git history."""
+"""Usher as an earlier commit had it, taken from git history, with the libraries that it locked."""
 
+import hashlib
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.binaries import UnavailableError, cached
+
 RELEASED = "469ae6d"
 _ROOT = Path(__file__).parents[2]
 
 
+def check_out(folder, commit=RELEASED):
+    """Writes the commit's files into the folder."""
+    archive = _run(f"git cannot read commit {commit}", "git", "-C", _ROOT, "archive", commit)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+
+
 def extract(folder, commit=RELEASED):
-    """Writes the commit's files into the folder, and returns its `usher`, which uses today's libraries."""
-    archive = subprocess.run(["git", "-C", _ROOT, "archive", commit], capture_output=True, check=False)
-    assert archive.returncode == 0, f"git cannot read {commit}: {archive.stderr.decode()}"
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    """Writes the commit's files into the folder, and returns the path of its `usher`."""
+    check_out(folder, commit)
+    python = _python_with(Path(folder, "requirements.lock"))
     program = Path(folder, "usher")
-    source, python = shlex.quote(str(folder)), shlex.quote(sys.executable)
     # -P keeps the current directory, which may hold today's code, off the path.
-    program.write_text(f'#!/bin/sh\nPYTHONPATH={source} exec {python} -P -m webhook "$@"\n')
+    command = f"PYTHONPATH={shlex.quote(str(folder))} exec {shlex.quote(str(python))} -P -m webhook"
+    program.write_text(f'#!/bin/sh\n{command} "$@"\n')
     program.chmod(0o755)
     return program
+
+
+def _python_with(lock_file):
+    """Returns a Python that has the locked libraries and no others. They are installed once."""
+
+    def install(prefix):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", prefix], check=True)
+        pip = [sys.executable, "-m", "pip", "--python", prefix / "bin" / "python"]
+        _run("pip cannot install the commit's libraries", *pip, "install", "--no-deps", "-r", lock_file)
+
+    digest = hashlib.sha256(lock_file.read_bytes() + sys.version.encode()).hexdigest()
+    return cached(f"libraries-{digest[:12]}", install) / "bin" / "python"
+
+
+def _run(failure, *command):
+    done = subprocess.run(command, capture_output=True, check=False)
+    if done.returncode:
+        raise UnavailableError(f"{failure}: {done.stderr.decode(errors='replace')}")
+    return done.stdout
+
+
+if __name__ == "__main__":
+    check_out(sys.argv[1])

@@ -35,6 +35,13 @@ def run_usher(*arguments, stdin=None, **environment):
     )
 
 
+def sum_of_samples(metrics_text, name, labels):
+    """Returns the sum of the metric's samples that have these labels."""
+    families = text_string_to_metric_families(metrics_text)
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
 class Usher:
     """`with Usher("serve", "-p", path) as usher:` waits until it is ready, unless `wait=False`."""
 
@@ -99,10 +106,7 @@ class Usher:
         return self.get("/readyz").ok
 
     def metric(self, name, **labels):
-        """The sum of the samples that have these labels."""
-        families = text_string_to_metric_families(self.get("/metrics").text)
-        samples = [sample for family in families for sample in family.samples if sample.name == name]
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return sum_of_samples(self.get("/metrics").text, name, labels)
 
     def log_text(self):
         return (self.folder / "stderr").read_text()
