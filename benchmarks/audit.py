@@ -7,11 +7,11 @@ from benchmarks import samples
 from benchmarks.clusters import create_all, in_parallel, namespace
 from benchmarks.figures import Figure
 from benchmarks.processes import run_command
-from tests.diagnosis.lab import Lab, manifest
 from tests.support.binaries import NEWEST
 from tests.support.control_plane import ControlPlane
 from tests.support.helm import NAMESPACE
-from tests.support.objects import node, zun_node
+from tests.support.lab import Lab
+from tests.support.objects import manifest, node, zun_node
 
 _WORKLOADS, _REPLICAS, _NAMESPACES, _NODES = 1000, 10, 100, 250
 _POLICY = {

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.diagnosis.lab import ZUN, Lab, invoke, manifest
 from tests.support.binaries import NEWEST, control_plane_program, fetch
 from tests.support.helm import HELM, render
-from tests.support.objects import node, pod, zun_node
+from tests.support.lab import ZUN, Lab, invoke
+from tests.support.objects import manifest, node, pod, zun_node
 from tests.support.usher import USHER, clean_environment
 from webhook.cli.control import control
 from webhook.cli.serve import serve

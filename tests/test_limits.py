@@ -12,7 +12,16 @@ import yaml
 
 from tests.support import floods
 from tests.support.api import RefusedError
-from tests.support.objects import ZUN_LABEL, affinity, container, expression, pod, review, term
+from tests.support.objects import (
+    ZUN_LABEL,
+    affinity,
+    container,
+    expression,
+    pod,
+    policy_configmap,
+    review,
+    term,
+)
 from tests.support.registration import registered
 from tests.support.usher import USHER, Usher, clean_environment
 from webhook.policy.load import MAX_POLICY
@@ -150,9 +159,7 @@ def test_a_compressed_review_is_not_unpacked(server):
 @pytest.mark.parametrize("name", [*FILES, "size"])
 def test_a_policy_in_a_configmap(server, name):
     text, cause = FILES.get(name, ("#" * (MAX_POLICY + 1), "1 MiB"))
-    metadata = {"name": "policy", "labels": {"pod-usher.io/policy": "true"}}
-    data = {"policy.yaml": text}
-    sent = review({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+    sent = review(policy_configmap(text))
     assert cause in json.loads(send(server, sent, "/validate")[1])["response"]["status"]["message"]
 
 

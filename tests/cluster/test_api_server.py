@@ -7,11 +7,12 @@ import json
 import pytest
 import requests
 
-from tests.cluster.harness import grant, logged, running, stop, until
 from tests.support import objects
 from tests.support.binaries import OLDEST
 from tests.support.control_plane import ControlPlane
 from tests.support.relay import Link
+from tests.support.rights import grant
+from tests.support.tasks import logged, running, stop, until
 from webhook.cluster.client import connect, named
 from webhook.cluster.errors import ApiError, UnreachableError
 from webhook.cluster.events import EventRecorder

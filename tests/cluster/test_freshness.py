@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from tests.cluster.harness import logged, running, until
 from tests.support.relay import Link
+from tests.support.tasks import logged, running, until
 from webhook.cluster import client as client_module
 from webhook.cluster import freshness, informer
 from webhook.cluster.client import connect

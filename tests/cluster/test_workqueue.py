@@ -4,7 +4,7 @@ import weakref
 
 import pytest
 
-from tests.cluster.harness import logged, running, until
+from tests.support.tasks import logged, running, until
 from webhook.cluster import workqueue
 from webhook.cluster.backoff import delay
 from webhook.cluster.errors import ApiError

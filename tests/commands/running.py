@@ -5,6 +5,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
+from tests.support import objects
 from tests.support.usher import clean_environment
 from webhook.cli.main import usher as command
 
@@ -37,13 +38,8 @@ def policy_file(*rules, **top):
     return write("policy.yaml", {"virtualNodes": {"zun": {}}, "rules": rules, **top})
 
 
-def namespace(name, **labels):
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
-
-
 def team_policy(*rules, name="team", **metadata):
-    head = {"apiVersion": "pod-usher.io/v1alpha1", "kind": "PlacementPolicy"}
-    return {**head, "metadata": {"name": name, **metadata}, "spec": {"rules": list(rules)}}
+    return objects.team_policy(name, *rules, metadata={"name": name, **metadata})
 
 
 def is_inert(text):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.commands.running import HOSTILE, SHOWN, is_inert, namespace, policy_file, team_policy, usher, write
+from tests.commands.running import HOSTILE, SHOWN, is_inert, policy_file, team_policy, usher, write
 from tests.support.damage import each_damaged
 from tests.support.engine import rule
 from tests.support.objects import (
@@ -12,6 +12,7 @@ from tests.support.objects import (
     affinity,
     container,
     expression,
+    namespace,
     node,
     pod,
     term,

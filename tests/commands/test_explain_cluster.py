@@ -5,13 +5,24 @@ import random
 
 import pytest
 
-from tests.commands.running import namespace, team_policy, usher, write
-from tests.nodes.kubelet import crash_status, gated_pod, init_daemon_set
+from tests.commands.running import team_policy, usher, write
 from tests.support.api import RefusedError
 from tests.support.engine import rule
 from tests.support.helm import NAMESPACE, render
-from tests.support.objects import ZUN_TAINT, affinity, expression, node, pod, term, workload, zun_node
+from tests.support.kubelet import crash_status, gated_pod, init_daemon_set
+from tests.support.objects import (
+    ZUN_TAINT,
+    affinity,
+    expression,
+    namespace,
+    node,
+    pod,
+    term,
+    workload,
+    zun_node,
+)
 from tests.support.registration import registered
+from tests.support.rights import grant
 from tests.support.usher import Usher
 from tests.support.waiting import eventually, free_port
 
@@ -53,7 +64,7 @@ def api(cluster, policy):
     """With the webhook in the path, and with the chart's Deployment and ConfigMap to be found."""
     cluster.start_scheduler()
     cluster.start_controller_manager("daemonset")
-    cluster.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    cluster.api.create(namespace(NAMESPACE))
     for name, each in render({"policy": POLICY, "teamPolicies": {"enabled": True}}).items():
         if name.startswith(("Deployment/", "ConfigMap/", "CustomResourceDefinition/")):
             cluster.api.create(each, None if name.startswith("Custom") else NAMESPACE)
@@ -236,16 +247,7 @@ def test_a_missing_permission_is_named_and_the_rest_goes_on(cluster, api, nodes,
     space = scheduled(api, pod(labels={"pool": "yes"}))
     _, refusal = live(cluster, space, user="developer", status=2).stderr.splitlines()
     assert 'cannot get resource "pods"' in refusal
-    head = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "read"}}
-    api.create(
-        head | {"kind": "Role", "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]},
-        space,
-    )
-    binding = {
-        "roleRef": {"kind": "Role", "name": "read"},
-        "subjects": [{"kind": "User", "name": "developer"}],
-    }
-    api.create(head | {"kind": "RoleBinding", **binding}, space)
+    grant(cluster, space, {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}, user="developer")
     eventually(lambda: "pass one with -p" in live(cluster, space, user="developer", status=2).stderr)
     result = live(cluster, space, "-p", policy, user="developer")
     assert 'cannot list resource "nodes"' in result.stderr

@@ -7,10 +7,10 @@ import jsonpatch
 import pytest
 import yaml
 
-from tests.commands.running import HOSTILE, SHOWN, is_inert, namespace, policy_file, team_policy, usher, write
+from tests.commands.running import HOSTILE, SHOWN, is_inert, policy_file, team_policy, usher, write
 from tests.support.engine import rule
 from tests.support.helm import template
-from tests.support.objects import ZUN_LABEL, expression, pod, required_terms, term, workload
+from tests.support.objects import ZUN_LABEL, expression, namespace, pod, required_terms, term, workload
 
 ON_ZUN = [term(expression("type", "In", "virtual-kubelet"))]
 CLEAN = """\

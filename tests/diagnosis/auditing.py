@@ -4,12 +4,12 @@ import contextlib
 import os
 import subprocess
 
-from tests.diagnosis.lab import TO_ZUN, ZUN, Lab, manifest
 from tests.support.api import RefusedError
 from tests.support.binaries import control_plane_program
 from tests.support.control_plane import CONTROLLERS
 from tests.support.helm import NAMESPACE
-from tests.support.objects import affinity, container, expression, node, term, zun_node
+from tests.support.lab import TO_ZUN, ZUN, Lab
+from tests.support.objects import affinity, container, expression, manifest, node, term, zun_node
 from tests.support.usher import clean_environment
 from tests.support.waiting import eventually
 

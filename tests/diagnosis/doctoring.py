@@ -2,7 +2,8 @@
 
 import shlex
 
-from tests.diagnosis.lab import ago, manifest
+from tests.support.lab import ago
+from tests.support.objects import manifest
 from tests.support.waiting import eventually
 
 

@@ -19,9 +19,9 @@ from tests.diagnosis.auditing import (
     mend,
     running_pods,
 )
-from tests.diagnosis.lab import ZUN, manifest, team_policy
 from tests.support.binaries import OLDEST
-from tests.support.objects import ZUN_LABEL, container, pod, workload
+from tests.support.lab import ZUN
+from tests.support.objects import ZUN_LABEL, container, manifest, pod, team_policy, workload
 from tests.support.usher import USHER, clean_environment
 from tests.support.waiting import eventually
 

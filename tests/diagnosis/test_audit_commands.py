@@ -18,9 +18,8 @@ from tests.diagnosis.auditing import (
     play_kubelets,
     running_pods,
 )
-from tests.diagnosis.lab import manifest
 from tests.support.helm import NAMESPACE
-from tests.support.objects import REQUIRED, ZUN_LABEL, container, pod, workload
+from tests.support.objects import REQUIRED, ZUN_LABEL, container, manifest, pod, workload
 from tests.support.waiting import eventually
 
 READ = [

@@ -9,23 +9,21 @@ from typing import get_args
 import pytest
 
 from tests.diagnosis.doctoring import finds, follow, lease, with_rule
-from tests.diagnosis.lab import (
-    HOST,
-    MUTATING,
-    NAME,
-    TO_ZUN,
-    VALIDATING,
-    ZUN,
-    Lab,
-    ago,
-    encoded,
-    manifest,
-    stamp,
-    team_policy,
-)
 from tests.support.api import url_path
 from tests.support.helm import NAMESPACE
-from tests.support.objects import ZUN_LABEL, ZUN_TAINT, container, expression, node, pod, workload, zun_node
+from tests.support.lab import HOST, MUTATING, NAME, TO_ZUN, VALIDATING, ZUN, Lab, ago, encoded, stamp
+from tests.support.objects import (
+    ZUN_LABEL,
+    ZUN_TAINT,
+    container,
+    expression,
+    manifest,
+    node,
+    pod,
+    team_policy,
+    workload,
+    zun_node,
+)
 from tests.support.usher import Usher
 from tests.support.waiting import eventually, free_port
 from webhook.operations.doctor.findings import Id, NoteId

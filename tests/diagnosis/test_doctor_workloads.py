@@ -6,10 +6,20 @@ import json
 import pytest
 
 from tests.diagnosis.doctoring import finds, follow, lease, with_rule
-from tests.diagnosis.lab import MUTATING, TO_ZUN, VALIDATING, ZUN, Lab, manifest, stamp
 from tests.support.api import url_path
 from tests.support.helm import NAMESPACE
-from tests.support.objects import ZUN_LABEL, container, expression, node, pod, term, workload, zun_node
+from tests.support.lab import MUTATING, TO_ZUN, VALIDATING, ZUN, Lab, stamp
+from tests.support.objects import (
+    ZUN_LABEL,
+    container,
+    expression,
+    manifest,
+    node,
+    pod,
+    term,
+    workload,
+    zun_node,
+)
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
 

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from tests.cluster.harness import grant
-from tests.nodes.kubelet import PREFIX, booted_node, gated_pod, init_entry, startup_taint, taints_of
-from tests.nodes.refusing import ANSWER, keeping_taints
 from tests.support.helm import render
+from tests.support.kubelet import PREFIX, booted_node, gated_pod, init_entry, startup_taint, taints_of
 from tests.support.objects import affinity, expression, pod, term
+from tests.support.refusing import ANSWER, keeping_taints
+from tests.support.rights import grant
 from tests.support.usher import run_usher
 from webhook.cluster.client import connect
 from webhook.operations.cleanup import clean_up

@@ -1,6 +1,5 @@
 """`usher control` on a real control plane, with the rights that the chart gives it."""
 
-import json
 import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from tests.cluster.harness import grant, running, until
-from tests.nodes.kubelet import (
+from tests.support.api import RefusedError
+from tests.support.binaries import NEWEST, OLDEST
+from tests.support.control_plane import ControlPlane
+from tests.support.helm import CHART, render
+from tests.support.installation import Installation
+from tests.support.kubelet import (
     PREFIX,
     Kubelets,
     booted_node,
@@ -22,14 +25,11 @@ from tests.nodes.kubelet import (
     taints_of,
     usher_labels,
 )
-from tests.nodes.refusing import ANSWER, keeping_taints
-from tests.support.api import RefusedError
-from tests.support.binaries import NEWEST, OLDEST
-from tests.support.control_plane import ControlPlane
-from tests.support.helm import CHART, render
-from tests.support.objects import ZUN_TAINT, affinity, expression, pod, term, zun_node
+from tests.support.objects import ZUN_TAINT, affinity, expression, pod, team_policy, term, zun_node
+from tests.support.refusing import ANSWER, keeping_taints
 from tests.support.relay import Link
-from tests.support.usher import Usher
+from tests.support.rights import grant
+from tests.support.tasks import running, until
 from tests.support.waiting import eventually
 from webhook.cluster.client import connect
 from webhook.controllers import node_inits
@@ -53,17 +53,16 @@ class Scene(Kubelets):
         super().__init__(cluster.api, cluster.api.new_namespace())
         groups = {"apiGroups": ["", "coordination.k8s.io"], "resources": ["configmaps", "leases"]}
         grant(cluster, self.namespace, {**groups, "verbs": ["*"]})
-        self.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "p"}}, self.namespace)
+        self.installation = Installation(cluster, self.namespace)
+        self.installation.create_policy({"rules": []})
         self.usher = self.replica(cluster.kubeconfig_as("usher"))
 
     def replica(self, kubeconfig):
-        flags = ["--kubeconfig", kubeconfig, "--namespace", self.namespace]
-        return Usher("control", *flags, "--policy-configmap", "p")
+        return self.installation.controller(kubeconfig=kubeconfig)
 
     def policy(self, inits=(), **policy):
         entries = {name: init_entry(name, self.namespace, **fields) for name, fields in dict(inits).items()}
-        data = {"policy.yaml": json.dumps({"nodeInit": entries, **policy})}
-        self.api.patch("configmaps", "p", {"data": data}, self.namespace)
+        self.installation.set_policy({"nodeInit": entries, **policy})
 
     def add(self, obj):
         return self.api.create(obj, None if obj["kind"] == "Node" else self.namespace)
@@ -293,8 +292,7 @@ def test_a_rule_of_a_team_is_enough_to_have_nodes_judged(scene, plane):
     scene.policy(rules=[])
     scene.add(booted_node("n"))
     scene.usher.command.append("--team-policies")
-    team = {"apiVersion": "pod-usher.io/v1alpha1", "kind": "PlacementPolicy", "metadata": {"name": "team"}}
-    team["spec"] = {"rules": [{"name": "steady", "match": {}, "avoidUnstableNodes": True}]}
+    team = team_policy("team", {"name": "steady", "match": {}, "avoidUnstableNodes": True})
     with scene.usher:
         scene.settle()
         assert scene.record("n", "stability") == {}
@@ -322,7 +320,7 @@ def test_excluded_nodes_follow_the_list_and_the_off_switch_lifts_every_restricti
         eventually(lambda: scene.labels("n") == {"excluded.old"} and scene.gates("disk") == [0, 1, 0])
 
         switch = {"metadata": {"annotations": {"pod-usher.io/mode": "Disabled"}}}
-        scene.api.patch("configmaps", "p", switch, scene.namespace)
+        scene.api.patch("configmaps", "policy", switch, scene.namespace)
         eventually(lambda: scene.labels("n") == set())
         scene.report("disk", "n")
         eventually(lambda: scene.labels("n") == {"init.disk"} and not scene.taints("n"))

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.nodes.kubelet import (
+from tests.support.kubelet import (
     PREFIX,
     booted_node,
     crash_status,

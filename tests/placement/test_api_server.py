@@ -11,6 +11,7 @@ from tests.support.engine import rule
 from tests.support.later_webhook import later_webhook
 from tests.support.objects import ZUN_LABEL, affinity, container, expression, node, pod, workload, zun_node
 from tests.support.registration import registered
+from tests.support.rights import editor_of
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
 
@@ -58,18 +59,7 @@ def namespace(cluster):
 @pytest.fixture
 def tenant(cluster, namespace):
     """A user who has only `edit`, in one namespace."""
-    group = "rbac.authorization.k8s.io"
-    binding = {
-        "apiVersion": f"{group}/v1",
-        "kind": "RoleBinding",
-        "metadata": {"name": "edit"},
-        "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "edit"},
-        "subjects": [{"apiGroup": group, "kind": "User", "name": "developer"}],
-    }
-    cluster.api.create(binding, namespace)
-    api = cluster.api_as("developer")
-    eventually(lambda: api.create(pod(), namespace, dry_run=True))
-    return api
+    return editor_of(cluster, namespace)
 
 
 def test_no_claim_of_a_tenant_gets_limits_onto_zun(tenant, namespace):

@@ -3,8 +3,16 @@
 import pytest
 
 from tests.support.engine import admit, policy, rule, warnings
-from tests.support.objects import PREFERRED, affinity, container, expression, pod, required_terms, term
-from tests.teams.objects import team_policy
+from tests.support.objects import (
+    PREFERRED,
+    affinity,
+    container,
+    expression,
+    pod,
+    required_terms,
+    team_policy,
+    term,
+)
 from webhook.documents.mistakes import InvalidError
 from webhook.placement.errors import NamespaceUnknownError
 from webhook.policy.teams import compile_team_policy

@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.placement.test_properties import actions, maybe, pods
 from tests.support.engine import admit, known, policy, rule, warnings
 from tests.support.objects import container, node, pod, zun_node
+from tests.support.strategies import actions, maybe, pods
 from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
 

@@ -1,17 +1,19 @@
 import contextlib
 import json
+from pathlib import Path
 
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.policy.test_saved_files import CLEAN
 from tests.support.damage import damaged
 from tests.support.engine import admit
 from tests.support.objects import pod
 from webhook.documents.mistakes import InvalidError
 from webhook.policy.load import load_file
+
+CLEAN = Path(__file__).with_name("everything.yaml").read_text()
 
 MIB = 1024 * 1024
 

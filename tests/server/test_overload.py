@@ -12,8 +12,8 @@ import pytest
 
 from tests.server.serving import serving
 from tests.support.engine import policy
-from tests.support.floods import as_go_writes, pod_with_limits, policy_configmap
-from tests.support.objects import ZUN_LABEL, pod, review, workload
+from tests.support.floods import as_go_writes, pod_with_limits
+from tests.support.objects import ZUN_LABEL, pod, policy_configmap, review, workload
 from webhook.runtime import budget
 from webhook.runtime.connection import COST
 from webhook.runtime.listener import bind

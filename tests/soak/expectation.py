@@ -6,7 +6,7 @@ Every good policy has a generation of its own, so a stored pod shows which polic
 import copy
 import json
 
-from tests.nodes.kubelet import init_entry
+from tests.support.kubelet import init_entry
 from tests.support.objects import (
     REQUIRED,
     ZUN_LABEL,

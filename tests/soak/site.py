@@ -4,11 +4,12 @@ import threading
 
 from tests.soak import expectation
 from tests.soak.service import Service
+from tests.support import objects
 from tests.support.api import RefusedError
 from tests.support.installation import Installation
-from tests.support.objects import zun_node
 from tests.support.registration import KINDS, configurations
 from tests.support.relay import Link
+from tests.support.rights import editor_of
 from tests.support.waiting import eventually
 
 NAME = "pod-usher"  # of the namespace and of the registration
@@ -25,11 +26,11 @@ class Site(Installation):
         api = self.api
         for name in (NAME, expectation.SHARED, expectation.POOLED, expectation.TENANT):
             labels = {"own-pool": "true"} if name == expectation.POOLED else {}
-            api.create(
-                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
-            )
-        api.create(zun_node())
-        self._admit_tenant()
+            api.create(objects.namespace(name, **labels))
+        api.create(objects.zun_node())
+        cluster.start_controller_manager("clusterrole-aggregation")
+        editor_of(cluster, expectation.TENANT)
+        cluster.kill("kube-controller-manager")
         self.unmutated = {
             kind: api.create(pod, namespace, dry_run=True)
             for kind, (namespace, pod) in expectation.PODS.items()
@@ -71,21 +72,6 @@ class Site(Installation):
         usher = make(*flags, kubeconfig=link.kubeconfig)
         self.links[usher] = link
         return usher
-
-    def _admit_tenant(self):
-        """Gives the user `developer` the role `edit`, which is empty until a controller has filled it."""
-        binding = {
-            "apiVersion": "rbac.authorization.k8s.io/v1",
-            "kind": "RoleBinding",
-            "metadata": {"name": "edit"},
-            "roleRef": {"kind": "ClusterRole", "name": "edit"},
-            "subjects": [{"kind": "User", "name": "developer"}],
-        }
-        self.api.create(binding, expectation.TENANT)
-        self.cluster.start_controller_manager("clusterrole-aggregation")
-        tenant, (_, pod) = self.cluster.api_as("developer"), expectation.PODS["plain"]
-        eventually(lambda: tenant.create(pod, expectation.TENANT, dry_run=True), PATIENCE)
-        self.cluster.kill("kube-controller-manager")
 
     def _is_called(self):
         namespace, pod = expectation.PODS["plain"]

@@ -7,7 +7,7 @@ from tests.soak.expectation import BURST, LIMITS, MAX_OVERFLOW_PODS, TENANT, bro
 from tests.soak.record import BROKEN_POLICY, UNJUDGED
 from tests.soak.work import failure_of, overflow
 from tests.support.api import RefusedError
-from tests.support.objects import ZUN_LABEL, ZUN_TAINT, pod, zun_node
+from tests.support.objects import ZUN_LABEL, ZUN_TAINT, pod, policy_configmap, zun_node
 
 
 class Tenant:
@@ -25,12 +25,7 @@ class Tenant:
     def send_large_policies(self):
         """Any answer will do for the tenant, but the operator's own broken policy must still be refused."""
         rules = (f"- {{name: r{number}, match: {{}}, nodeSelector: {{a: b}}}}\n" for number in range(20_000))
-        configmap = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": "large", "labels": {"pod-usher.io/policy": "true"}},
-            "data": {"policy.yaml": "rules:\n" + "".join(rules)},  # 1 MB
-        }
+        configmap = policy_configmap("rules:\n" + "".join(rules), "large")  # 1 MB
         with ThreadPoolExecutor(24) as pool:
             calls = [pool.submit(self._refusal, configmap) for _ in range(24)]
             time.sleep(1)

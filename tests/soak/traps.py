@@ -3,11 +3,11 @@
 import threading
 import time
 
-from tests.nodes.kubelet import booted_node, startup_taint, taints_of, usher_labels
 from tests.soak.expectation import SHARED, trap_init, trap_labels
 from tests.soak.record import STALE_GATE, STALE_OVERFLOW
 from tests.soak.site import PATIENCE
 from tests.soak.work import has_overflowed, overflow, strand
+from tests.support.kubelet import booted_node, startup_taint, taints_of, usher_labels
 from tests.support.waiting import eventually
 
 _LINGER = 3  # seconds, for a write that is on its way

@@ -4,6 +4,8 @@ import uuid
 
 import requests
 
+from tests.support import objects
+
 GROUPS = {
     "apis/apps/v1": ["deployments", "daemonsets", "replicasets", "statefulsets"],
     "apis/batch/v1": ["jobs", "cronjobs"],
@@ -86,7 +88,12 @@ class Api:
         body = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
         self.request("DELETE", url_path(plural, name, namespace), json=body)
 
+    def events(self, namespace, reason, about=None):
+        """Returns the messages of the Events with this reason, or only of those about the named object."""
+        selector = f"reason={reason}" + (f",involvedObject.name={about}" if about else "")
+        return [event["message"] for event in self.list("events", namespace, fieldSelector=selector)]
+
     def new_namespace(self, prefix="test", labels=None):
         name = f"{prefix}-{uuid.uuid4().hex[:8]}"
-        self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+        self.create(objects.namespace(name, **(labels or {})))
         return name

@@ -15,6 +15,10 @@ def rule(name="rule", match=None, **fields):
     return {"name": name, "match": {} if match is None else match, **fields}
 
 
+def rules(count, **fields):
+    return [rule(f"r{number}", **fields) for number in range(count)]
+
+
 def policy(*rules, **top):
     return load_file(json.dumps({"rules": rules, **top}).encode(), "policy.json")
 

@@ -18,7 +18,7 @@ import requests
 import yaml
 
 from tests.support.helm import CHART
-from tests.support.objects import ZUN_LABEL, container, pod, review
+from tests.support.objects import ZUN_LABEL, container, pod, policy_configmap, review, team_policy
 from tests.support.waiting import eventually
 
 OWN_NAMESPACE = "default"  # Usher's, where nothing says otherwise
@@ -30,11 +30,6 @@ _AT_A_TIME = 24
 def as_go_writes(body):
     """Compact, and with the escape that makes six bytes of one."""
     return json.dumps(body, separators=(",", ":")).replace("<", "\\u003c").encode()
-
-
-def policy_configmap(text):
-    metadata = {"name": "policy", "labels": {"pod-usher.io/policy": "true"}}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"policy.yaml": text}}
 
 
 def pod_with_limits(**fields):
@@ -54,8 +49,7 @@ def store_bulky_team_policies(cluster):
 
 
 def _team_policy(metadata, rules):
-    head = {"apiVersion": "pod-usher.io/v1alpha1", "kind": "PlacementPolicy"}
-    return {**head, "metadata": metadata, "spec": {"rules": rules}}
+    return team_policy(metadata["name"], *rules, metadata=metadata)
 
 
 @contextlib.contextmanager

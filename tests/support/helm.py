@@ -35,9 +35,9 @@ def helm(*arguments, values=None, major=4):
     return done.stdout.decode()
 
 
-def template(values=None, *flags, kubernetes="1.34.3", major=4, release=RELEASE):
+def template(values=None, *flags, kubernetes="1.34.3", major=4, release=RELEASE, chart=CHART):
     flags = [f"--namespace={NAMESPACE}", f"--kube-version={kubernetes}", *flags]
-    return helm("template", release, CHART, *flags, values=values, major=major)
+    return helm("template", release, chart, *flags, values=values, major=major)
 
 
 def render(*arguments, **options):

@@ -3,6 +3,7 @@
 import base64
 import json
 
+from tests.support.objects import policy_configmap
 from tests.support.usher import Usher
 
 
@@ -25,16 +26,14 @@ class Installation:
 
     def create_policy(self, policy):
         """`policy` is the text, or what it would be parsed to."""
-        metadata = {"name": self.configmap, "labels": {"pod-usher.io/policy": "true"}}
-        configmap = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": _data(policy)}
-        self.api.create(configmap, self.namespace)
+        self.api.create(policy_configmap(_text(policy), self.configmap), self.namespace)
 
     def policy(self):
         """Returns the policy's ConfigMap."""
         return self.api.get("configmaps", self.configmap, self.namespace)
 
     def set_policy(self, policy, labels=None):
-        change = {"metadata": {"labels": labels or {}}, "data": _data(policy)}
+        change = {"metadata": {"labels": labels or {}}, "data": {"policy.yaml": _text(policy)}}
         self.api.patch("configmaps", self.configmap, change, self.namespace)
 
     def set_mode(self, mode):
@@ -71,5 +70,5 @@ class Installation:
         self.api.patch("secrets", self.secret_name, change, self.namespace)
 
 
-def _data(policy):
-    return {"policy.yaml": policy if isinstance(policy, str) else json.dumps(policy)}
+def _text(policy):
+    return policy if isinstance(policy, str) else json.dumps(policy)

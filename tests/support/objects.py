@@ -4,14 +4,35 @@ ZUN_LABEL = {"pod-usher.io/target": "zun"}
 ZUN_TAINT = {"key": "virtual-kubelet.io/provider", "value": "openstack", "effect": "NoSchedule"}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_RBAC = "rbac.authorization.k8s.io"
 
 
 def manifest(kind, name, version="v1", **fields):
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
 
 
-def team_policy(name, *rules):
-    return manifest("PlacementPolicy", name, "pod-usher.io/v1alpha1", spec={"rules": list(rules)})
+def namespace(name, **labels):
+    return manifest("Namespace", name, metadata={"name": name, "labels": labels})
+
+
+def policy_configmap(text, name="policy"):
+    metadata = {"name": name, "labels": {"pod-usher.io/policy": "true"}}
+    return manifest("ConfigMap", name, metadata=metadata, data={"policy.yaml": text})
+
+
+def team_policy(name, /, *rules, **beside_spec):
+    spec = {"rules": list(rules)}
+    return manifest("PlacementPolicy", name, "pod-usher.io/v1alpha1", spec=spec, **beside_spec)
+
+
+def role(name, rules, kind="Role"):
+    return manifest(kind, name, f"{_RBAC}/v1", rules=list(rules))
+
+
+def role_binding(name, role_name, user, kind="ClusterRoleBinding", role_kind="ClusterRole"):
+    reference = {"apiGroup": _RBAC, "kind": role_kind, "name": role_name}
+    subject = {"apiGroup": _RBAC, "kind": "User", "name": user}
+    return manifest(kind, name, f"{_RBAC}/v1", roleRef=reference, subjects=[subject])
 
 
 def priority_class(name, value, **fields):

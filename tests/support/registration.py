@@ -4,18 +4,18 @@ import base64
 import contextlib
 
 from tests.support.api import RefusedError
-from tests.support.helm import render
+from tests.support.helm import CHART, render
 from tests.support.objects import ZUN_LABEL, pod
 from tests.support.waiting import eventually
 
 KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
-def configurations(cluster, url, ca_file=None, values=None):
-    """Both, with `failurePolicy: Fail` unless the values say otherwise."""
+def configurations(cluster, url, ca_file=None, values=None, chart=CHART):
+    """Returns both, with `failurePolicy: Fail` unless the values say otherwise."""
     values = dict(values or {})
     values["webhook"] = {"failurePolicy": "Fail", **values.get("webhook", {})}
-    rendered = render(values, kubernetes=f"{cluster.version}.0")
+    rendered = render(values, kubernetes=f"{cluster.version}.0", chart=chart)
     found = [obj for obj in rendered.values() if obj["kind"] in KINDS]
     for entry in (entry for configuration in found for entry in configuration["webhooks"]):
         entry["clientConfig"] = {"url": url + entry["clientConfig"]["service"]["path"]}
@@ -24,26 +24,29 @@ def configurations(cluster, url, ca_file=None, values=None):
     return found
 
 
+def paths_called(api, usher):
+    """Tries a pod, and returns for /mutate and for /validate whether the API server called it."""
+
+    def counts():
+        return [usher.metric("usher_reviews_total", path=path) for path in ("mutate", "validate")]
+
+    before = counts()
+    with contextlib.suppress(RefusedError):
+        api.create(pod("probe", ZUN_LABEL, tolerations=[{"operator": "Exists"}]), "default", dry_run=True)
+    return [now > earlier for now, earlier in zip(counts(), before, strict=True)]
+
+
 @contextlib.contextmanager
 def registered(cluster, usher, values=None):
     """Enters once the API server calls both paths, and leaves once it has stopped."""
-    probe = pod("probe", ZUN_LABEL, tolerations=[{"operator": "Exists"}])
-
-    def calls():
-        paths = ("mutate", "validate")
-        before = [usher.metric("usher_reviews_total", path=path) for path in paths]
-        with contextlib.suppress(RefusedError):
-            cluster.api.create(probe, "default", dry_run=True)
-        return [usher.metric("usher_reviews_total", path=p) > b for p, b in zip(paths, before, strict=True)]
-
     made = configurations(cluster, usher.url, usher.ca_file, values)
     for configuration in made:
         cluster.api.create(configuration)
     try:
-        eventually(lambda: all(calls()))
+        eventually(lambda: all(paths_called(cluster.api, usher)))
         yield
     finally:
         for configuration in made:
             cluster.api.delete(configuration["kind"].lower() + "s", configuration["metadata"]["name"])
         if usher.process.poll() is None:
-            eventually(lambda: not any(calls()))
+            eventually(lambda: not any(paths_called(cluster.api, usher)))

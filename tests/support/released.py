@@ -36,7 +36,15 @@ def _python_with(lock_file):
     def install(prefix):
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", prefix], check=True)
         pip = [sys.executable, "-m", "pip", "--python", prefix / "bin" / "python"]
-        _run("pip cannot install the commit's libraries", *pip, "install", "--no-deps", "-r", lock_file)
+        _run(
+            "pip cannot install the commit's libraries",
+            *pip,
+            "install",
+            "--no-deps",
+            "--no-compile",
+            "-r",
+            lock_file,
+        )
 
     digest = hashlib.sha256(lock_file.read_bytes() + sys.version.encode()).hexdigest()
     return cached(f"libraries-{digest[:12]}", install) / "bin" / "python"

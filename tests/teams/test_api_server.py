@@ -8,28 +8,19 @@ import yaml
 
 from tests.support.api import RefusedError, url_path
 from tests.support.binaries import OLDEST
-from tests.support.engine import rule
+from tests.support.engine import rule, rules
 from tests.support.helm import CHART, NAMESPACE, RELEASE, helm
 from tests.support.installation import Installation
-from tests.support.objects import node, pod
+from tests.support.objects import node, pod, role_binding, team_policy
 from tests.support.registration import registered
+from tests.support.rights import editor_of
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
-from tests.teams.objects import EXAMPLES, rules, team_policy
 
+EXAMPLES = CHART.parents[1] / "examples" / "teams"
 PLURAL = "placementpolicies"
 VALUES = {"teamPolicies": {"enabled": True}}
 CRD_FILE = "files/placementpolicy-crd.yaml"
-
-
-def binding(name, role, user, kind="ClusterRoleBinding", role_kind="ClusterRole"):
-    return {
-        "apiVersion": "rbac.authorization.k8s.io/v1",
-        "kind": kind,
-        "metadata": {"name": name},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": role},
-        "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}],
-    }
 
 
 class HelmRelease(Installation):
@@ -44,8 +35,8 @@ class HelmRelease(Installation):
                 template.unlink()
         self.helm("install", self.chart, "--create-namespace")
         for role in ("pod-usher-webhook", "pod-usher-controller"):
-            self.api.create(binding(f"test-{role}", role, "usher"))
-            self.api.create(binding(f"test-{role}", role, "usher", "RoleBinding", "Role"), NAMESPACE)
+            self.api.create(role_binding(f"test-{role}", role, "usher"))
+            self.api.create(role_binding(f"test-{role}", role, "usher", "RoleBinding", "Role"), NAMESPACE)
 
     def helm(self, verb, *arguments):
         flags = [f"--kubeconfig={self.cluster.kubeconfig}", f"--namespace={NAMESPACE}"]
@@ -54,9 +45,9 @@ class HelmRelease(Installation):
 
 class Team:
     def __init__(self, cluster):
-        self.cluster, self.api = cluster, cluster.api_as("developer")
+        self.cluster = cluster
         self.namespace = cluster.api.new_namespace("team")
-        cluster.api.create(binding("edit", "edit", "developer", "RoleBinding"), self.namespace)
+        self.api = editor_of(cluster, self.namespace)
         eventually(lambda: self.api.create(team_policy("probe"), self.namespace, dry_run=True))
 
     def kubectl(self, *arguments, stdin=None):
@@ -294,7 +285,7 @@ def test_a_second_replica_is_not_ready_until_it_may_list_them(site, team):
         eventually(lambda: second.metric("usher_api_errors_total", reason="forbidden"))
         answer = second.get("/readyz")
         assert (answer.status_code, "team policies" in answer.text) == (503, True)
-        site.api.create(binding("for-now", "pod-usher-webhook", "developer"))
+        site.api.create(role_binding("for-now", "pod-usher-webhook", "developer"))
         eventually(second.ready)
         site.api.delete("clusterrolebindings", "for-now")
         assert second.metric("usher_team_policies") == len(site.api.list(PLURAL))

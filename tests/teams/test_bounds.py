@@ -6,9 +6,8 @@ import sys
 import pytest
 
 from tests.support.damage import each_damaged
-from tests.support.engine import policy, rule
-from tests.support.objects import affinity, container, expression, pod, term
-from tests.teams.objects import rules, team_policy
+from tests.support.engine import policy, rule, rules
+from tests.support.objects import affinity, container, expression, pod, team_policy, term
 from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
 from webhook.policy.teams import compile_team_policy

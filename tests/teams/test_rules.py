@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.placement.test_properties import actions, maybe, pods
-from tests.support.engine import admit, policy, rule
-from tests.support.objects import ZUN_TAINT, expression, term
-from tests.teams.objects import rules, team_policy
+from tests.support.engine import admit, policy, rule, rules
+from tests.support.objects import ZUN_TAINT, expression, team_policy, term
+from tests.support.strategies import actions, maybe, pods
 from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
 from webhook.policy.teams import combine, compile_team_policy

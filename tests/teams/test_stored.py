@@ -1,7 +1,7 @@
 """What a replica keeps of the PlacementPolicies that it follows."""
 
-from tests.support.engine import policy, rule
-from tests.teams.objects import rules, team_policy
+from tests.support.engine import policy, rule, rules
+from tests.support.objects import team_policy
 from webhook.policy.stored_teams import Team, judge_all, objection, slim
 from webhook.policy.teams import MAX_BYTES, compile_team_policy
 

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from prometheus_client import CollectorRegistry
 
-from tests.cluster.harness import running, until
+from tests.support.tasks import running, until
 from webhook.runtime.budget import Budget
 from webhook.runtime.health import Health
 from webhook.runtime.listener import Listener, bind

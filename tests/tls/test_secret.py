@@ -13,9 +13,10 @@ import pytest
 from aiohttp import web
 from cryptography import x509
 
-from tests.cluster.harness import grant, logged, running, stop, until
 from tests.support.installation import Installation
 from tests.support.relay import Link
+from tests.support.rights import grant
+from tests.support.tasks import logged, running, stop, until
 from tests.support.waiting import free_port
 from webhook.cluster.client import connect
 from webhook.cluster.informer import Informer

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.engine import admit
 from tests.support.objects import container, node, pod, required_terms, workload, zun_node
-from tests.zun.test_overflow import stuck
+from tests.support.overflow import stuck
 from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.decision import Namespace
 from webhook.placement.overflow import judge

@@ -8,26 +8,15 @@ from hypothesis import strategies as st
 
 from tests.support.engine import admit, policy, rule
 from tests.support.objects import ZUN_TAINT, affinity, container, expression, node, pod, term, zun_node
+from tests.support.overflow import SINCE, stuck
 from webhook.placement import overflow
 from webhook.placement.decision import Namespace
 from webhook.placement.places import Record, places_taken, plan, with_records
 from webhook.scheduling.nodes import Node
 
-SINCE = "2026-01-01T00:00:00Z"
 BURST = rule("burst", route={"to": "zun", "when": "Overflow"})
 ZUN = {"zun": {}}
 LIMITED = [container(resources={"limits": {"cpu": "1"}})]
-
-
-def stuck(reason="Unschedulable", status=None, metadata=None, **fields):
-    obj = pod(**fields)
-    obj["metadata"] |= {
-        "resourceVersion": "7",
-        "creationTimestamp": "2025-01-01T00:00:00Z",
-        **(metadata or {}),
-    }
-    condition = {"type": "PodScheduled", "status": "False", "reason": reason, "lastTransitionTime": SINCE}
-    return obj | {"status": {"phase": "Pending", "conditions": [condition], **(status or {})}}
 
 
 def judge(obj, *rules, nodes=None, **top):

@@ -1,7 +1,6 @@
 """`usher control` beside a real API server, scheduler and controller manager."""
 
 import contextlib
-import json
 import threading
 import uuid
 from collections import Counter
@@ -9,13 +8,12 @@ from collections import Counter
 import pytest
 
 from tests.support.engine import rule
-from tests.support.objects import ZUN_TAINT, container, node, pod, workload, zun_node
+from tests.support.installation import Installation
+from tests.support.objects import container, node, pod, workload, zun_node
+from tests.support.overflow import TOO_BIG, tolerations_for_zun
 from tests.support.relay import RequestLink
-from tests.support.usher import Usher
 from tests.support.waiting import eventually
 from webhook.placement.overflow import DELETION_COST, OVERFLOW_LABEL
-
-TOO_BIG = [container(resources={"requests": {"cpu": "4100m"}})]  # for a real node
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -31,19 +29,19 @@ class Scene:
 
     def __init__(self, cluster, stack):
         self.cluster, self.api, self._stack = cluster, cluster.api, stack
-        self.namespace = self.api.new_namespace()
+        self.installation = Installation.new(cluster, {"rules": []})
+        self.namespace = self.installation.namespace
         self.relay = stack.enter_context(RequestLink(cluster))
-        self.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "p"}}, self.namespace)
 
     def set_policy(self, cap=None, after="1s", match=None, **top):
         route = {"to": "zun", "when": "Overflow", "after": after}
         rules = [rule("burst", match or {"namespaces": [self.namespace]}, route=route)]
         policy = {"virtualNodes": {"zun": {"maxOverflowPods": cap}}, "rules": rules, **top}
-        self.api.patch("configmaps", "p", {"data": {"policy.yaml": json.dumps(policy)}}, self.namespace)
+        self.installation.set_policy(policy)
 
     def control(self, lease="usher"):
-        flags = ["--kubeconfig", self.relay.kubeconfig, "--namespace", self.namespace, "--lease", lease]
-        return self._stack.enter_context(Usher("control", "--policy-configmap", "p", *flags))
+        usher = self.installation.controller("--lease", lease, kubeconfig=self.relay.kubeconfig)
+        return self._stack.enter_context(usher)
 
     def add(self, *names, **fields):
         """Pods for which no real node has room. Of those made in one second, the first name is the oldest."""
@@ -69,8 +67,7 @@ class Scene:
         return Counter(each["spec"].get("nodeName", "pending").rstrip("-12") for each in self.pods())
 
     def events(self, reason, name=None):
-        selector = f"reason={reason}" + (f",involvedObject.name={name}" if name else "")
-        return [each["message"] for each in self.api.list("events", self.namespace, fieldSelector=selector)]
+        return self.api.events(self.namespace, reason, name)
 
     def settles(self, usher, overflowed, waiting):
         def is_settled():
@@ -97,10 +94,6 @@ def scene(cluster):
 
     eventually(lambda: all(map(is_scaled_down, api.list("replicasets", namespace))))
     eventually(lambda: cluster.api.delete("pods", namespace=made.namespace) or not made.pods())
-
-
-def tolerations_for_zun(obj):
-    return [each for each in obj["spec"]["tolerations"] if each.get("key") == ZUN_TAINT["key"]]
 
 
 def passed(send, _):

@@ -7,10 +7,11 @@ import shlex
 
 import pytest
 
-from tests.cluster.harness import running
 from tests.support.engine import policy, rule
 from tests.support.helm import render
-from tests.support.objects import container, pod, zun_node
+from tests.support.objects import zun_node
+from tests.support.overflow import LARGE_PODS, add_unschedulable, large_pod
+from tests.support.tasks import running
 from tests.support.usher import USHER, Usher
 from tests.support.waiting import eventually
 from webhook.cluster.client import connect
@@ -21,18 +22,6 @@ from webhook.runtime.metrics import Metrics
 from webhook.runtime.process import Runtime, Settings
 
 BURST = rule("burst", {}, route={"to": "zun", "when": "Overflow", "after": "1s"})
-LARGE_PODS = 250
-
-
-def add_unschedulable(api, made, namespace):
-    name = api.create(made, namespace)["metadata"]["name"]
-    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-    status = {"conditions": [condition | {"lastTransitionTime": "2020-01-01T00:00:00Z"}]}
-    api.patch("pods", f"{name}/status", {"status": status}, namespace)
-
-
-def large_pod(number):
-    return pod(f"large-{number}", containers=[container(args=["a" * 1_000_000])])
 
 
 @pytest.fixture

@@ -5,23 +5,22 @@ import json
 
 import pytest
 
-from tests.cluster.harness import grant
-from tests.nodes.refusing import ANSWER, dry_patch, refusing
 from tests.support.api import RefusedError
 from tests.support.binaries import NEWEST
 from tests.support.engine import rule
 from tests.support.helm import render
 from tests.support.objects import ZUN_TAINT, expression, node, pod, workload, zun_node
+from tests.support.overflow import TOO_BIG, tolerations_for_zun
+from tests.support.refusing import ANSWER, dry_patch, refusing
 from tests.support.registration import configurations
+from tests.support.rights import editor_of, grant
 from tests.support.usher import Usher
 from tests.support.waiting import eventually, free_port
-from tests.zun.test_overflow_controller import TOO_BIG, tolerations_for_zun
 from webhook.placement.overflow import OVERFLOW_LABEL
 from webhook.placement.places import PLACES_ANNOTATION
 
 LABEL = {OVERFLOW_LABEL: "zun"}
 MARKS = {"labels": LABEL, "tolerations": [ZUN_TAINT]}  # as on a pod that has overflowed
-RBAC = "rbac.authorization.k8s.io/v1"
 
 
 @pytest.fixture(scope="module")
@@ -43,11 +42,7 @@ class Scene:
     def __init__(self, cluster, stack):
         self.cluster, self.api, self._stack = cluster, cluster.api, stack
         self.home, self.tenant, self.neighbour = (self.api.new_namespace(name) for name in ("u", "a", "b"))
-        self.editor = cluster.api_as("developer")
-        binding = {"apiVersion": RBAC, "kind": "RoleBinding", "metadata": {"name": "edit"}}
-        binding["roleRef"] = {"kind": "ClusterRole", "name": "edit"}
-        self.api.create(binding | {"subjects": [{"kind": "User", "name": "developer"}]}, self.tenant)
-        eventually(lambda: self.editor.create(pod(), self.tenant, dry_run=True))
+        self.editor = editor_of(cluster, self.tenant)
 
     def control(self, cap, has_old_rights=False):
         chart = render({})
@@ -79,8 +74,7 @@ class Scene:
         }
 
     def why_not(self, namespace, name):
-        selector = f"reason=CannotOverflow,involvedObject.name={name}"
-        return eventually(lambda: self.api.list("events", namespace, fieldSelector=selector))[0]["message"]
+        return eventually(lambda: self.api.events(namespace, "CannotOverflow", name))[0]
 
     def is_full_for(self, name):
         """Adds a pod of the neighbour's, and returns whether it is told that the cap is used up."""

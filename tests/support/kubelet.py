@@ -71,8 +71,7 @@ class Kubelets:
         return json.loads(annotations.get(f"pod-usher.io/{key}", "{}"))
 
     def events(self, name, reason):
-        selector = f"involvedObject.name={name},reason={reason}"
-        return [each["message"] for each in self.api.list("events", "default", fieldSelector=selector)]
+        return self.api.events("default", reason, name)
 
     def pod(self, init, name):
         """The one that the DaemonSet controller made for the node, once the scheduler has bound it."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import uuid
 
 from tests.support.waiting import eventually
 
@@ -31,12 +30,3 @@ async def running(coroutine):
 
 def logged(caplog, text):
     return [record for record in list(caplog.records) if text in str(vars(record))]
-
-
-def grant(cluster, namespace, *rules):
-    """Gives the user `usher` these rules in one namespace, or everywhere if that is None."""
-    kind, metadata = "Role" if namespace else "ClusterRole", {"name": f"test-{uuid.uuid4().hex[:8]}"}
-    common = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": metadata}
-    cluster.api.create({**common, "kind": kind, "rules": list(rules)}, namespace)
-    binding = {"roleRef": {"kind": kind, **metadata}, "subjects": [{"kind": "User", "name": "usher"}]}
-    cluster.api.create({**common, "kind": f"{kind}Binding", **binding}, namespace)

@@ -12,9 +12,11 @@ from datetime import UTC, datetime, timedelta
 import yaml
 from click.testing import CliRunner
 
-from tests.support.api import RefusedError, collection
+from tests.support.api import collection
 from tests.support.binaries import OLDEST
 from tests.support.helm import NAMESPACE, render
+from tests.support.objects import manifest, role, role_binding
+from tests.support.registration import paths_called
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
 from webhook.cli.main import usher as usher_command
@@ -42,14 +44,6 @@ def stamp(**span):
 
 def encoded(*certificates):
     return base64.b64encode(pem.certificates_pem(*certificates)).decode()
-
-
-def manifest(kind, name, version="v1", **fields):
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
-
-
-def team_policy(name, *rules):
-    return manifest("PlacementPolicy", name, "pod-usher.io/v1alpha1", spec={"rules": list(rules)})
 
 
 def invoke(*arguments, policy=None):
@@ -124,13 +118,7 @@ class Lab:
         return obj
 
     def is_called(self):
-        paths = ("mutate", "validate")
-        before = [self.usher.metric("usher_reviews_total", path=path) for path in paths]
-        spec = {"containers": [{"name": "main", "image": "nginx"}], "tolerations": [{"operator": "Exists"}]}
-        with contextlib.suppress(RefusedError):
-            self.api.create(manifest("Pod", "probe", spec=spec), "default", dry_run=True)
-        after = [self.usher.metric("usher_reviews_total", path=path) for path in paths]
-        return [now > then for now, then in zip(after, before, strict=True)]
+        return paths_called(self.api, self.usher)
 
     def wait_until_called(self):
         eventually(lambda: all(self.is_called()))
@@ -182,10 +170,7 @@ class Lab:
 
     def granted(self, *rules, namespace=None):
         """To the user `developer`, for as long as the context lasts."""
-        kind, version = "Role" if namespace else "ClusterRole", "rbac.authorization.k8s.io/v1"
-        role = manifest(kind, "granted", version, rules=[{"apiGroups": ["*"], **rule} for rule in rules])
-        binding = manifest(
-            f"{kind}Binding", "granted", version, subjects=[{"kind": "User", "name": "developer"}]
-        )
-        binding["roleRef"] = {"kind": kind, "name": "granted"}
-        return self.added(role, binding, namespace=namespace)
+        kind = "Role" if namespace else "ClusterRole"
+        granted = role("granted", [{"apiGroups": ["*"], **rule} for rule in rules], kind)
+        binding = role_binding("granted", "granted", "developer", f"{kind}Binding", kind)
+        return self.added(granted, binding, namespace=namespace)
