@@ -9,7 +9,9 @@ from benchmarks import samples
 from benchmarks.clusters import create_all, in_parallel, namespace
 from benchmarks.figures import Figure
 from benchmarks.processes import peak_mebibytes, seconds_until, serving
-from tests.nodes.kubelet import (
+from tests.support.binaries import NEWEST
+from tests.support.control_plane import ControlPlane
+from tests.support.kubelet import (
     PREFIX,
     booted_node,
     init_daemon_set,
@@ -17,12 +19,10 @@ from tests.nodes.kubelet import (
     ready_status,
     startup_taint,
 )
-from tests.support.binaries import NEWEST
-from tests.support.control_plane import ControlPlane
 from tests.support.objects import pod, zun_node
+from tests.support.overflow import LARGE_PODS, add_unschedulable, large_pod
 from tests.support.relay import Link
 from tests.support.waiting import eventually
-from tests.zun.test_overflow_memory import LARGE_PODS, add_unschedulable, large_pod
 
 _PODS, _NODES = 10_000, 1000
 _MANY_PODS, _MANY_NODES = 30_000, 5000
