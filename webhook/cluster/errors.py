@@ -26,3 +26,8 @@ class ApiError(ClusterError):
 
 class StaleError(ClusterError):
     """What the process knows may be out of date. A write that raises this was not sent."""
+
+
+def is_forbidden(error: ClusterError | None) -> bool:
+    """Whether RBAC does not allow the call."""
+    return isinstance(error, ApiError) and error.status == 403

@@ -47,6 +47,7 @@ class Informer(Generic[T]):
     `on_change(key, old, new)` runs after `items` has changed, for the first list too (before `synced`
     is set). While the API server is away `items` stays as it was, and `error` says why. An owner that
     works on changes in the background passes `settle`, which returns once it has caught up.
+    `on_outcome` runs after each complete list, and after each new `error`.
     """
 
     def __init__(
@@ -58,13 +59,14 @@ class Informer(Generic[T]):
         slim: Callable[[Json], T | None] | None = None,
         on_change: Callable[[str, T | None, T | None], None] | None = None,
         settle: Callable[[], Awaitable[None]] | None = None,
+        on_outcome: Callable[[], None] = lambda: None,
     ) -> None:
         self.resource = path.rpartition("/")[2]
         self.items: dict[str, T] = {}
         self.synced = asyncio.Event()
         self.error: ClusterError | None = None
         self._client, self._path, self._params = client, path, params
-        self._slim, self._on_change, self._settle = slim, on_change, settle
+        self._slim, self._on_change, self._settle, self._on_outcome = slim, on_change, settle, on_outcome
         self._failures = FailureLog(log, "cannot follow a resource", "following a resource again", path=path)
         self._short_watches = 0
         self._turn_began = 0.0
@@ -123,6 +125,7 @@ class Informer(Generic[T]):
             self.error = None
             self._confirmed_at = time.monotonic()
             self.synced.set()
+            self._on_outcome()
             for listed in awaiting:
                 listed.set()
             await self._watch_until_it_fails(version)
@@ -146,6 +149,7 @@ class Informer(Generic[T]):
         if not (isinstance(error, ApiError) and error.status == 410):
             self.error = error if isinstance(error, ClusterError) else ClusterError(repr(error))
             self._failures.failed(error)
+            self._on_outcome()
 
     async def _list(self) -> str:
         """Changes nothing until the last page is in, and keeps only slimmed values that differ."""

@@ -1,4 +1,4 @@
-"""Lets pods that have waited for a real node tolerate a virtual one."""
+"""Lets pods that have waited for a node tolerate the taints of a pool or a virtual node."""
 
 import asyncio
 import logging
@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from webhook.cluster.client import in_cluster
 from webhook.cluster.errors import ApiError, UnreachableError
 from webhook.cluster.refusals import is_refusal
 from webhook.controllers.leader import Leader, collect_soon
@@ -31,8 +30,7 @@ class Overflow:
     def __init__(self, leader: Leader) -> None:
         self._leader, runtime = leader, leader.runtime
         self._reports = Reports(leader)
-        has_pods_here = in_cluster() and not runtime.settings.kubeconfig
-        self._scope = Scope(leader.client, {"kube-system", *([runtime.namespace] if has_pods_here else [])})
+        self._scope = Scope(leader.client, runtime.left_out)
         self._policy_changed = asyncio.Event()
         runtime.live.listeners.append(self._policy_changed.set)
 
@@ -53,7 +51,7 @@ class Overflow:
 
 
 class _Turns:
-    """The work under one policy. The queue holds virtual nodes, so each one's places go in one turn."""
+    """The work under one policy. The queue holds pools, so each one's places go in one turn."""
 
     def __init__(
         self,
@@ -88,70 +86,70 @@ class _Turns:
         for name in self._cache.targets if self._cache.synced else ():
             self._queue.add_after(name, _PAUSE)
 
-    def _wake_at(self, virtual: Pool, when: float | None) -> None:
+    def _wake_at(self, pool: Pool, when: float | None) -> None:
         if when is not None:
-            self._queue.add_after(virtual.name, max(when - time.time(), _PAUSE))
+            self._queue.add_after(pool.name, max(when - time.time(), _PAUSE))
 
     def _labelled(self, key: str, old: Labelled | None, new: Labelled | None) -> None:
-        if new and new.virtual_node:  # A patch whose answer was lost counts too.
-            self._landed(new.virtual_node, key, new.uid)
+        if new and new.pool:  # A patch whose answer was lost counts too.
+            self._landed(new.pool, key, new.uid)
         if old and new and old.uid == new.uid and old.owner is not None and new.owner is None:
             self._attempts.disowned(old.owner)
         self._wake()
 
-    def _landed(self, virtual: Pool, key: str, uid: str) -> None:
+    def _landed(self, pool: Pool, key: str, uid: str) -> None:
         if self._attempts.landed(uid):
-            self._reports.overflowed(virtual.name, key, uid)
+            self._reports.overflowed(pool, key, uid)
 
     async def _reconcile(self, name: str) -> None:
-        cache, virtual = self._cache, self._cache.targets[name]
-        self._wake_at(virtual, self._attempts.expire())
-        if (cap := virtual.max_overflow_pods) is not None:
-            await self._fill(virtual, cap)
+        cache, pool = self._cache, self._cache.targets[name]
+        self._wake_at(pool, self._attempts.expire())
+        if (cap := pool.max_overflow_pods) is not None:
+            await self._fill(pool, cap)
             return
-        await self._places.store(cache.policy, virtual)
-        shown = {pod.uid: pod for pod in cache.labelled.values() if pod.virtual_node is virtual}
-        due = {key: pod for key, pod in self._due(virtual) if pod.uid not in shown}
-        ready = {key: pod for key, pod in due.items() if self._may_go(virtual, pod)}
-        there = sum(not cache.is_elsewhere(virtual, pod.node_name) for pod in shown.values())
-        self._report(virtual, due, there, len(ready), is_full=False)
+        await self._places.store(cache.policy, pool)
+        shown = {pod.uid: pod for pod in cache.labelled.values() if pod.pool is pool}
+        due = {key: pod for key, pod in self._due(pool) if pod.uid not in shown}
+        ready = {key: pod for key, pod in due.items() if self._may_go(pool, pod)}
+        there = sum(not cache.is_elsewhere(pool, pod.node_name) for pod in shown.values())
+        self._report(pool, due, there, len(ready), is_full=False)
         await self._grant_all(
-            virtual, {key: ready[key] for key in plan(_BATCH, self._ranks(ready), ()).claim}, {}
+            pool, {key: ready[key] for key in plan(_BATCH, self._ranks(ready), ()).claim}, {}
         )
 
-    async def _fill(self, virtual: Pool, cap: int) -> None:
+    async def _fill(self, pool: Pool, cap: int) -> None:
         cache, places = self._cache, self._places
-        held = await places.held(cache, virtual)
-        reserved = await places.review(cache, virtual, partial(self._landed, virtual))
-        due = {key: pod for key, pod in self._due(virtual) if pod.uid not in held}
-        ready = {key: pod for key, pod in (due | reserved).items() if self._may_go(virtual, pod)}
+        held = await places.held(cache, pool)
+        reserved = await places.review(cache, pool, partial(self._landed, pool))
+        due = {key: pod for key, pod in self._due(pool) if pod.uid not in held}
+        ready = {key: pod for key, pod in (due | reserved).items() if self._may_go(pool, pod)}
         taken = len(held) - len(reserved)
         release, grant, claim = plan(min(cap - taken, _BATCH), self._ranks(ready), reserved)
         for key in release:
             await self._withdraw(held, reserved[key])
         claim = claim[: max(min(cap - len(held), places.spare), 0)]
         held.update({ready[key].uid: Place(key) for key in claim})
-        await places.store(cache.policy, virtual, must_lead=bool(grant or claim))
-        self._report(virtual, due, taken, len(ready), is_full=taken >= cap or places.spare <= 0)
-        await self._grant_all(virtual, {key: ready[key] for key in (*grant, *claim)}, held)
-        self._wake_at(virtual, places.next_review(cache, virtual))
+        await places.store(cache.policy, pool, must_lead=bool(grant or claim))
+        self._report(pool, due, taken, len(ready), is_full=taken >= cap or places.spare <= 0)
+        await self._grant_all(pool, {key: ready[key] for key in (*grant, *claim)}, held)
+        self._wake_at(pool, places.next_review(cache, pool))
 
-    def _due(self, virtual: Pool) -> Iterator[tuple[str, Waiting]]:
+    def _due(self, pool: Pool) -> Iterator[tuple[str, Waiting]]:
         """Yields the pods whose wait has ended, and asks for a turn when the next one's does."""
         now, later = time.time(), []
         for key, pod in self._cache.waiting.items():
-            if (verdict := pod.verdict) and verdict.route.pool is virtual:
+            if (verdict := pod.verdict) and verdict.route.pool is pool:
                 if verdict.due <= now:
                     yield key, pod
                 else:
                     later.append(verdict.due)
-        self._wake_at(virtual, min(later, default=None))
+        self._wake_at(pool, min(later, default=None))
 
-    def _may_go(self, virtual: Pool, pod: Waiting) -> bool:
+    def _may_go(self, pool: Pool, pod: Waiting) -> bool:
         verdict = pod.verdict
         if verdict is None or verdict.obstacle or verdict.is_audit or self._attempts.why_aside(pod.uid):
             return False
-        return verdict.route.pool is virtual and verdict.due <= time.time()
+        return verdict.route.pool is pool and verdict.due <= time.time()
 
     def _ranks(self, pods: Mapping[str, Waiting]) -> dict[str, tuple[bool, bool, str]]:
         return {
@@ -173,14 +171,14 @@ class _Turns:
                 return
         place.is_in_doubt = False
 
-    async def _grant_all(self, virtual: Pool, pods: Mapping[str, Waiting], held: Mapping[str, Place]) -> None:
+    async def _grant_all(self, pool: Pool, pods: Mapping[str, Waiting], held: Mapping[str, Place]) -> None:
         failing: set[str] = set()  # A webhook that is down makes each pod of its namespace wait.
         for key, pod in pods.items():
-            if _namespace(key) not in failing and not await self._grant(virtual, key, pod, held.get(pod.uid)):
+            if _namespace(key) not in failing and not await self._grant(pool, key, pod, held.get(pod.uid)):
                 failing.add(_namespace(key))
             self._wake()
 
-    async def _grant(self, virtual: Pool, key: str, seen: Waiting, place: Place | None) -> bool:
+    async def _grant(self, pool: Pool, key: str, seen: Waiting, place: Place | None) -> bool:
         """Patches the pod if it is as it was seen. Returns False if the API server did not take the patch."""
         pod, namespace = await self._client.find(pod_path(key)), _namespace(key)
         # The version that is patched must be one that was read before the place was recorded.
@@ -190,10 +188,10 @@ class _Turns:
         if (
             pod is None
             or pod["metadata"]["uid"] != seen.uid
-            or not self._may_go(virtual, self._cache.judge_again(key, pod))
+            or not self._may_go(pool, self._cache.judge_again(key, pod))
         ):
             return True
-        patch = overflow.grant_patch(pod, virtual, self._attempts.may_label(owner_of(pod)))
+        patch = overflow.grant_patch(pod, pool, self._attempts.may_label(owner_of(pod)))
         self._attempts.begin(seen.uid)
         place = place or Place(key)
         was_in_doubt, place.is_in_doubt = place.is_in_doubt, True  # also if this task is cancelled
@@ -205,14 +203,14 @@ class _Turns:
                 log.warning("cannot let a pod overflow", extra={"pod": key, "error": str(error)})
             self._attempts.failed(namespace, seen.uid, f"the change is refused: {error}", is_refusal(error))
             return False
-        self._landed(virtual, key, seen.uid)
+        self._landed(pool, key, seen.uid)
         return True
 
     def _report(
-        self, virtual: Pool, due: Mapping[str, Waiting], taken: int, waiting: int, is_full: bool
+        self, pool: Pool, due: Mapping[str, Waiting], taken: int, waiting: int, is_full: bool
     ) -> None:
-        full = f'the virtual node "{virtual.name}" has its maxOverflowPods of {virtual.max_overflow_pods}'
-        would = f'audit: it would overflow to the virtual node "{virtual.name}"'
+        full = f"{pool.title} has its maxOverflowPods of {pool.max_overflow_pods}"
+        would = f"audit: it would overflow to {pool.title}"
 
         def hindrances() -> Iterator[Hindrance]:
             for key, (uid, _, _, verdict) in due.items():
@@ -223,9 +221,9 @@ class _Turns:
                 elif why := self._attempts.why_aside(uid) or (full if is_full else None):
                     yield Hindrance(key, uid, why)
 
-        self._reports.count(virtual.name, taken, waiting)
-        if self._reports.tell(virtual.name, hindrances()):
-            self._queue.add_after(virtual.name, 1)
+        self._reports.count(pool.name, taken, waiting)
+        if self._reports.tell(pool.name, hindrances()):
+            self._queue.add_after(pool.name, 1)
 
 
 def _namespace(key: str) -> str:

@@ -35,7 +35,7 @@ class Labelled(NamedTuple):
     """An unfinished pod with the label, whoever put it there."""
 
     uid: str
-    virtual_node: Pool | None  # the one that the label names, if the pod may run there
+    pool: Pool | None  # the one that the label names, if the pod may run there
     node_name: str
     owner: int | None
 
@@ -130,19 +130,20 @@ class Cache:
             self.waiting[key] = judged
         return judged
 
-    def bears_out_label(self, virtual: Pool, pod: Json) -> bool:
-        """Whether a labelled pod runs on the virtual node, or waits for it as one that overflowed would."""
-        if pod["spec"].get("nodeName"):
-            return runs_by_label(self.policy, virtual, pod, self._virtual)
+    def bears_out_label(self, pool: Pool, pod: Json) -> bool:
+        """Whether a labelled pod runs on the pool, or waits for it as one that overflowed would."""
+        if name := pod["spec"].get("nodeName"):
+            node = self._nodes.items.get(name)
+            return runs_by_label(self.policy, pool, pod, {name: node} if isinstance(node, Node) else {})
         if not overflow.has_overflowed(self.policy, pod):
             return False
         verdict = self._verdict(overflow.verdict_on, pod, self._as_if_ready())
-        return verdict is not None and verdict.route.pool is virtual and not verdict.obstacle
+        return verdict is not None and verdict.route.pool is pool and not verdict.obstacle
 
-    def is_elsewhere(self, virtual: Pool, node_name: str) -> bool:
-        """Whether that node is known, and is not one of the virtual node's."""
+    def is_elsewhere(self, pool: Pool, node_name: str) -> bool:
+        """Whether that node is known, and is not one of the pool's."""
         node = self._nodes.items.get(node_name)
-        return not self.policy.is_node_of(virtual, node) if isinstance(node, Node) else node is not None
+        return not self.policy.is_node_of(pool, node) if isinstance(node, Node) else node is not None
 
     def _as_if_ready(self) -> dict[str, Node]:
         """Returns the virtual nodes without their passing troubles, which an overflowed pod waits out."""
@@ -163,23 +164,31 @@ class Cache:
             return None
 
     def _node(self, raw: Json) -> Node | bool:
-        """Returns what decides a pod's fit, so that a heartbeat is no change. A real node is just False."""
-        node = Node.parse(raw)
-        return node._replace(version="", records={}, boot="") if self.policy.is_virtual(node) else False
+        """Returns what decides a pod's fit, so that a heartbeat is no change.
+
+        Of a real node only the labels of the pools count, and one that is in none is just False.
+        """
+        node = Node.parse(raw)._replace(version="", records={}, boot="")
+        if self.policy.is_virtual(node):
+            return node
+        pools = [pool for pool in self.targets.values() if self.policy.is_node_of(pool, node)]
+        labels = {label.key: node.labels[label.key] for pool in pools for label in pool.labels}
+        return (
+            node._replace(labels=labels, taints=(), ready_since=None, is_cordoned=False) if pools else False
+        )
 
     def _unschedulable_pod(self, pod: Json) -> Waiting | None:
         return None if overflow.unschedulable_since(pod) is None else self.judged(pod)
 
     def _labelled_pod(self, pod: Json) -> Labelled:
         may_run = overflow.has_overflowed(self.policy, pod) and not is_abandoned(pod)
-        virtual = self.targets.get(overflow.label_of(pod) or "") if may_run else None
-        return Labelled(pod["metadata"]["uid"], virtual, pod["spec"].get("nodeName") or "", owner_of(pod))
+        pool = self.targets.get(overflow.label_of(pod) or "") if may_run else None
+        return Labelled(pod["metadata"]["uid"], pool, pod["spec"].get("nodeName") or "", owner_of(pod))
 
-    def _node_changed(self, name: str, old: Node | bool | None, new: Node | bool | None) -> None:
-        if isinstance(new, Node):
+    def _node_changed(self, name: str, _old: Node | bool | None, new: Node | bool | None) -> None:
+        if isinstance(new, Node) and self.policy.is_virtual(new):
             self._virtual[name] = new
-        else:
-            self._virtual.pop(name, None)
-        if old or new:
+            self._outdate()
+        elif self._virtual.pop(name, None):
             self._outdate()
         self._on_change()

@@ -15,7 +15,7 @@ from webhook.cluster.informer import key_of
 from webhook.common.json import Json
 from webhook.controllers.leader import Leader
 from webhook.controllers.overflow_cache import PODS, Cache, Waiting, is_abandoned, pod_path
-from webhook.placement.overflow import OVERFLOW_LABEL, tolerates_node
+from webhook.placement.overflow import OVERFLOW_LABEL, tolerates_pool
 from webhook.placement.places import (
     MOST_PLACES,
     Record,
@@ -45,7 +45,7 @@ class Places:
 
     def __init__(self, leader: Leader) -> None:
         self._leader, self._client = leader, leader.client
-        self._held: dict[str, dict[str, Place]] = {}  # by virtual node, then by the pod's uid
+        self._held: dict[str, dict[str, Place]] = {}  # by pool, then by the pod's uid
         self._stored: dict[str, frozenset[str] | None] = {}  # what the Lease is known to say
 
     @property
@@ -53,25 +53,25 @@ class Places:
         """How many more places the record can hold."""
         return MOST_PLACES - sum(map(len, self._held.values()))
 
-    async def held(self, cache: Cache, virtual: Pool) -> dict[str, Place]:
+    async def held(self, cache: Cache, pool: Pool) -> dict[str, Place]:
         """Returns the places by the pod's uid. The caller changes them, and then calls `store`."""
-        if virtual.name not in self._held:
-            self._held[virtual.name] = await self._load(cache, virtual)
-        return self._held[virtual.name]
+        if pool.name not in self._held:
+            self._held[pool.name] = await self._load(cache, pool)
+        return self._held[pool.name]
 
     async def review(
-        self, cache: Cache, virtual: Pool, on_taken: Callable[[str, str], None]
+        self, cache: Cache, pool: Pool, on_taken: Callable[[str, str], None]
     ) -> dict[str, Waiting]:
         """Frees the places of pods that have ended. Returns the pods that have a place but no tolerations.
 
         `on_taken` is given the key and the uid of each pod that is read and has overflowed.
         """
-        held, now = self._held[virtual.name], time.time()
+        held, now = self._held[pool.name], time.time()
         due = []
         for uid, place in held.items():
             seen = cache.labelled.get(place.key)
-            is_shown = seen is not None and seen.uid == uid and seen.virtual_node is virtual
-            if seen and is_shown and not cache.is_elsewhere(virtual, seen.node_name):
+            is_shown = seen is not None and seen.uid == uid and seen.pool is pool
+            if seen and is_shown and not cache.is_elsewhere(pool, seen.node_name):
                 place.read_at = 0.0
             elif place.read_at <= now:
                 due.append(uid)
@@ -79,27 +79,27 @@ class Places:
         for uid in heapq.nsmallest(_READS_PER_TURN, due, key=lambda uid: held[uid].read_at):
             place = held[uid]
             pod = await self._client.find(pod_path(place.key))
-            if pod is None or pod["metadata"]["uid"] != uid or _needs_no_place(cache, virtual, pod):
+            if pod is None or pod["metadata"]["uid"] != uid or _needs_no_place(cache, pool, pod):
                 del held[uid]
-            elif pod["spec"].get("nodeName") or tolerates_node(pod, virtual):
+            elif pod["spec"].get("nodeName") or tolerates_pool(pod, pool):
                 place.read_at = time.time() + _BETWEEN_READS
                 on_taken(place.key, uid)
             else:
                 reserved[place.key] = cache.judged(pod)
         return reserved
 
-    def next_review(self, cache: Cache, virtual: Pool) -> float | None:
+    def next_review(self, cache: Cache, pool: Pool) -> float | None:
         """Returns when the first pod that no watch shows is to be read."""
-        held = self._held[virtual.name].values()
+        held = self._held[pool.name].values()
         return min((p.read_at for p in held if p.read_at or p.key not in cache.labelled), default=None)
 
-    async def store(self, policy: Policy, virtual: Pool, must_lead: bool = False) -> None:
+    async def store(self, policy: Policy, pool: Pool, must_lead: bool = False) -> None:
         """Brings the Lease up to date. With `must_lead` it is read even if nothing has changed.
 
-        A virtual node without a cap has no record, so its holders are found by their label if it gets one.
+        A pool without a cap has no record, so its holders are found by their label if it gets one.
         """
-        name = virtual.name
-        if virtual.max_overflow_pods is None:
+        name = pool.name
+        if pool.max_overflow_pods is None:
             self._held.pop(name, None)
         pods = frozenset(map(pod_id, self._held[name])) if name in self._held else None
         if name in self._stored and self._stored[name] == pods and not must_lead:
@@ -107,9 +107,7 @@ class Places:
         self._stored.pop(name, None)  # A write whose answer is lost may have landed.
         lease = await self._own_lease()
         before = records_of(lease)
-        records = {
-            key: record for key, record in before.items() if key in policy.virtual_nodes.keys() - {name}
-        }
+        records = {key: record for key, record in before.items() if key in policy.pools.keys() - {name}}
         if pods is not None:
             records[name] = Record(term_of(lease), pods)
         if records != before:
@@ -122,10 +120,10 @@ class Places:
             raise ClusterError("another replica holds the Lease")
         return lease
 
-    async def _load(self, cache: Cache, virtual: Pool) -> dict[str, Place]:
+    async def _load(self, cache: Cache, pool: Pool) -> dict[str, Place]:
         """Finds the recorded pods. Only where there is no complete record does the label count too."""
         lease = await self._own_lease()
-        record = records_of(lease).get(virtual.name)
+        record = records_of(lease).get(pool.name)
         goes_by_label = record is None or not is_complete(record, lease)
         missing = set(record.pods if record else ())
         held: dict[str, Place] = {}
@@ -134,17 +132,17 @@ class Places:
             async for page in self._client.pages(PODS, selectors | UNFINISHED_PODS):
                 for pod in page["items"]:
                     uid = pod["metadata"]["uid"]
-                    is_adopted = by_label and len(held) < self.spare and cache.bears_out_label(virtual, pod)
+                    is_adopted = by_label and len(held) < self.spare and cache.bears_out_label(pool, pod)
                     if is_adopted or pod_id(uid) in missing:
                         missing.discard(pod_id(uid))
                         held[uid] = Place(key_of(pod), is_in_doubt=True)
 
-        await search({"labelSelector": f"{OVERFLOW_LABEL}={virtual.name}"}, goes_by_label)
+        await search({"labelSelector": f"{OVERFLOW_LABEL}={pool.name}"}, goes_by_label)
         if missing:  # They have ended, or have lost the label, or have not got it yet.
             await search({}, False)
         return held
 
 
-def _needs_no_place(cache: Cache, virtual: Pool, pod: Json) -> bool:
+def _needs_no_place(cache: Cache, pool: Pool, pod: Json) -> bool:
     has_ended = pod["status"].get("phase") in ("Succeeded", "Failed") or is_abandoned(pod)
-    return has_ended or cache.is_elsewhere(virtual, pod["spec"].get("nodeName") or "")
+    return has_ended or cache.is_elsewhere(pool, pod["spec"].get("nodeName") or "")

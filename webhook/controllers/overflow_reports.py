@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from webhook.common.json import Json
 from webhook.controllers.leader import Leader
+from webhook.policy.pools import Pool
 
 log = logging.getLogger(__name__)
 
@@ -25,30 +26,32 @@ class Hindrance(NamedTuple):
 class Reports:
     def __init__(self, leader: Leader) -> None:
         self._events = leader.events
-        metrics, label = leader.runtime.metrics, "virtual_node"
+        metrics, label = leader.runtime.metrics, "virtual_node"  # names any pool
         self._overflows = metrics.counter("overflows", "Pods that were let overflow.", label)
         self._pods = metrics.gauge("overflow_pods", "Pods that count towards maxOverflowPods.", label)
         self._waiting = metrics.gauge("overflow_waiting_pods", "Pods that are due and lack a place.", label)
-        self._told: dict[str, set[int]] = {}  # by virtual node: the hash of each Hindrance
+        self._told: dict[str, set[int]] = {}  # by pool: the hash of each Hindrance
 
-    def count(self, virtual_node: str, pods: int, waiting: int) -> None:
-        self._overflows.labels(virtual_node)
-        self._pods.labels(virtual_node).set(pods)
-        self._waiting.labels(virtual_node).set(waiting)
+    def count(self, pool: str, pods: int, waiting: int) -> None:
+        self._overflows.labels(pool)
+        self._pods.labels(pool).set(pods)
+        self._waiting.labels(pool).set(waiting)
 
     def reset(self) -> None:
         for state in (self._pods, self._waiting, self._told):
             state.clear()
 
-    def overflowed(self, virtual_node: str, key: str, uid: str) -> None:
-        self._overflows.labels(virtual_node).inc()
-        log.info("a pod overflowed", extra={"pod": key, "virtual_node": virtual_node})
-        message = f'no real node had room, so it now tolerates the virtual node "{virtual_node}"'
+    def overflowed(self, pool: Pool, key: str, uid: str) -> None:
+        self._overflows.labels(pool.name).inc()
+        log.info("a pod overflowed", extra={"pod": key, "virtual_node": pool.name})
+        message = (
+            f"no {'real' if pool.is_virtual else 'other'} node had room, so it now tolerates {pool.title}"
+        )
         self._events.record(_reference(key, uid), "Overflowed", message, once=True)
 
-    def tell(self, virtual_node: str, hindrances: Iterable[Hindrance]) -> bool:
+    def tell(self, pool: str, hindrances: Iterable[Hindrance]) -> bool:
         """Records an Event for some of those that are new. Returns whether any were, as more may remain."""
-        before, told = self._told.get(virtual_node, set()), set()
+        before, told = self._told.get(pool, set()), set()
         news: list[Hindrance] = []
         for hindrance in hindrances:
             if hash(hindrance) in before:
@@ -60,7 +63,7 @@ class Reports:
             reason = "WouldOverflow" if is_audit else "CannotOverflow"
             self._events.record(_reference(key, uid), reason, why, warning=not is_audit, once=True)
             told.add(hash(hindrance))
-        self._told[virtual_node] = told
+        self._told[pool] = told
         return bool(news)
 
 

@@ -1,4 +1,4 @@
-"""Whether an unschedulable pod may overflow to a virtual node, and the patch that lets it."""
+"""Whether an unschedulable pod may overflow to a pool, and the patch that lets it."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from webhook.scheduling.pods import labels_of
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.tolerations import untolerated, with_toleration
 
-OVERFLOW_LABEL = "pod-usher.io/overflow"  # its value is the virtual node's name in the policy
+OVERFLOW_LABEL = "pod-usher.io/overflow"  # its value is the pool's name in the policy
 WITHDRAWN_ANNOTATION = "pod-usher.io/overflow-withdrawn"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _DISCOUNT = 1000
@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 
 
 def overflow_nodes(policy: Policy) -> dict[str, Pool]:
-    """Returns the virtual nodes that a rule overflows to, or would if it were enforced."""
+    """Returns the pools that a rule overflows to, or would if it were enforced."""
     rules = () if policy.mode == "Disabled" else policy.rules
     routes = (rule.route for rule in rules if rule.mode != "Disabled")
     return {route.pool.name: route.pool for route in routes if route and route.is_overflow}
@@ -47,14 +47,14 @@ def label_of(pod: Json) -> str | None:
     return labels_of(pod).get(OVERFLOW_LABEL)
 
 
-def tolerates_node(pod: Json, virtual: Pool) -> bool:
-    return not untolerated(pod["spec"].get("tolerations") or (), virtual.taints)
+def tolerates_pool(pod: Json, pool: Pool) -> bool:
+    return not untolerated(pod["spec"].get("tolerations") or (), pool.taints)
 
 
 def has_overflowed(policy: Policy, pod: Json) -> bool:
     """Whether the pod has the label and the tolerations that overflow gives. Its author can write both."""
-    virtual = policy.virtual_nodes.get(label_of(pod) or "")
-    return virtual is not None and tolerates_node(pod, virtual)
+    pool = policy.pools.get(label_of(pod) or "")
+    return pool is not None and tolerates_pool(pod, pool)
 
 
 def unschedulable_since(pod: Json) -> float | None:
@@ -75,13 +75,13 @@ def judge(policy: Policy, pod: Json, namespace: Namespace, nodes: Nodes) -> Verd
     if has_overflowed(policy, pod):
         return None
     verdict = verdict_on(policy, pod, namespace, nodes)
-    if verdict and not verdict.obstacle and tolerates_node(pod, verdict.route.pool):
+    if verdict and not verdict.obstacle and tolerates_pool(pod, verdict.route.pool):
         return None
     return verdict
 
 
 def verdict_on(policy: Policy, pod: Json, namespace: Namespace, nodes: Nodes) -> Verdict | None:
-    """Like `judge`, but also for a pod that tolerates the virtual node already."""
+    """Like `judge`, but also for a pod that tolerates the pool already."""
     since = unschedulable_since(pod)
     if since is None:
         return None
@@ -111,21 +111,34 @@ def _shared(text: str) -> str:
 
 
 def _obstacle(
-    policy: Policy, virtual: Pool, subject: Subject, pod: Json, namespace: Namespace, nodes: Nodes
+    policy: Policy, pool: Pool, subject: Subject, pod: Json, namespace: Namespace, nodes: Nodes
 ) -> str | None:
     subject.budget = Budget()
-    terms = subject.terms
-    if failed := virtual.failed_checks(subject, "Deny") + failed_label_check(virtual, subject, terms, "Deny"):
-        return cannot_run(virtual, failed)
-    after = {"metadata": pod["metadata"], "spec": pod["spec"] | {"tolerations": _tolerations(virtual, pod)}}
-    tolerating = Subject(after)
-    misfits = [_misfit(tolerating, node) for node in nodes.values() if policy.is_node_of(virtual, node)]
+    after = {"metadata": pod["metadata"], "spec": pod["spec"] | {"tolerations": _tolerations(pool, pod)}}
+    if pool.is_virtual:
+        obstacle = _virtual_obstacle(policy, pool, subject, Subject(after), nodes)
+    else:
+        obstacle = _label_obstacle(pool, subject)
+    # The same tolerations may open another pool, which must not take the pod.
+    return obstacle or check_final_pod(policy, after, namespace, pod, nodes).denial
+
+
+def _label_obstacle(pool: Pool, pod: Subject) -> str | None:
+    """Looks at no node: an autoscaler adds the pool's first one only for a pod that tolerates it."""
+    if pod.admits(pod.terms, pool.here):
+        return None
+    return f"the pod's nodeSelector or nodeAffinity rules out {pool.title}: {pool.here}"
+
+
+def _virtual_obstacle(
+    policy: Policy, pool: Pool, pod: Subject, tolerating: Subject, nodes: Nodes
+) -> str | None:
+    if failed := pool.failed_checks(pod, "Deny") + failed_label_check(pool, pod, pod.terms, "Deny"):
+        return cannot_run(pool, failed)
+    misfits = [_misfit(tolerating, node) for node in nodes.values() if policy.is_node_of(pool, node)]
     if not misfits:
-        return f'no node has the label of the virtual node "{virtual.name}": {virtual.label}'
-    if None not in misfits:
-        return min(filter(None, misfits))
-    # The same tolerations may open another virtual node, whose checks the pod fails.
-    return check_final_pod(policy, after, namespace, pod, nodes).denial
+        return f"no node has the label of {pool.title}: {pool.label}"
+    return None if None in misfits else min(filter(None, misfits))
 
 
 def _misfit(pod: Subject, node: Node) -> str | None:
@@ -139,14 +152,14 @@ def _misfit(pod: Subject, node: Node) -> str | None:
     return f'the node "{node.name}" {obstacle.text}, which the policy does not list' if obstacle else None
 
 
-def _tolerations(virtual: Pool, pod: Json) -> Sequence[Json]:
+def _tolerations(pool: Pool, pod: Json) -> Sequence[Json]:
     tolerations: Sequence[Json] = pod["spec"].get("tolerations") or ()
-    for toleration in virtual.tolerations:
+    for toleration in pool.tolerations:
         tolerations = with_toleration(tolerations, toleration)
     return tolerations
 
 
-def grant_patch(pod: Json, virtual: Pool, may_label: bool = True) -> Json:
+def grant_patch(pod: Json, pool: Pool, may_label: bool = True) -> Json:
     """Returns a merge patch that holds only for the pod as it was judged.
 
     A label that the pod has already is never changed, as its owner may select it by that.
@@ -159,8 +172,8 @@ def grant_patch(pod: Json, virtual: Pool, may_label: bool = True) -> Json:
         "annotations": {DELETION_COST: str(max(own - _DISCOUNT, _LOWEST_COST))},
     }
     if may_label and label_of(pod) is None:
-        metadata["labels"] = {OVERFLOW_LABEL: virtual.name}
-    return {"metadata": metadata, "spec": {"tolerations": list(_tolerations(virtual, pod))}}
+        metadata["labels"] = {OVERFLOW_LABEL: pool.name}
+    return {"metadata": metadata, "spec": {"tolerations": list(_tolerations(pool, pod))}}
 
 
 def withdrawal_patch(version: str) -> Json:

@@ -1,7 +1,7 @@
 """The places under `maxOverflowPods`: which pods hold them, and who gets the free ones.
 
 A tenant can put the label on a pod or take it off, so the controller records the holders on its own Lease.
-The annotation's format is permanent: `{"<virtual node>": {"term": 3, "pods": ["<id>", ...]}}`.
+The annotation's format is permanent: `{"<pool>": {"term": 3, "pods": ["<id>", ...]}}`.
 """
 
 import heapq
@@ -17,7 +17,7 @@ from webhook.policy.pools import Pool
 from webhook.scheduling.nodes import Nodes
 
 PLACES_ANNOTATION = "pod-usher.io/overflow-places"
-MOST_PLACES = 15_000  # of all virtual nodes together: annotations may hold 256 KiB
+MOST_PLACES = 15_000  # of all pools together: annotations may hold 256 KiB
 
 
 class Record(NamedTuple):
@@ -43,7 +43,7 @@ def term_of(lease: Json) -> int:
 
 
 def records_of(lease: Json) -> dict[str, Record]:
-    """Returns the records by virtual node. A damaged annotation counts as absent."""
+    """Returns the records by pool. A damaged annotation counts as absent."""
     text = (lease["metadata"].get("annotations") or EMPTY).get(PLACES_ANNOTATION) or "{}"
     try:
         return {
@@ -66,22 +66,20 @@ def is_complete(record: Record, lease: Json) -> bool:
     return 0 <= term_of(lease) - record.term <= 1
 
 
-def runs_by_label(policy: Policy, virtual: Pool, pod: Json, nodes: Nodes) -> bool:
-    """Whether the pod is bound to the virtual node, and is labelled as having overflowed there."""
+def runs_by_label(policy: Policy, pool: Pool, pod: Json, nodes: Nodes) -> bool:
+    """Whether the pod is bound to the pool, and is labelled as having overflowed there."""
     node_name = pod["spec"].get("nodeName") or ""
     node = nodes.get(node_name)
-    is_there = policy.is_node_of(virtual, node) if node else node_name in virtual.node_names
-    return is_there and label_of(pod) == virtual.name and has_overflowed(policy, pod)
+    is_there = policy.is_node_of(pool, node) if node else node_name in pool.node_names
+    return is_there and label_of(pod) == pool.name and has_overflowed(policy, pod)
 
 
-def places_taken(
-    policy: Policy, virtual: Pool, lease: Json | None, pods: Iterable[Json], nodes: Nodes
-) -> int:
+def places_taken(policy: Policy, pool: Pool, lease: Json | None, pods: Iterable[Json], nodes: Nodes) -> int:
     """Returns how much of the cap is used: by the record on the Lease, or else by the unfinished `pods`."""
-    record = records_of(lease).get(virtual.name) if lease else None
+    record = records_of(lease).get(pool.name) if lease else None
     if lease and record and is_complete(record, lease):
         return len(record.pods)
-    return sum(runs_by_label(policy, virtual, pod, nodes) for pod in pods)
+    return sum(runs_by_label(policy, pool, pod, nodes) for pod in pods)
 
 
 def plan(room: int, ranks: Mapping[str, Any], reserved: Collection[str]) -> Plan:

@@ -1,19 +1,23 @@
-"""What the engine is told of a namespace: its labels, its team's rules and its service links."""
+"""What the engine is told of a namespace: its labels, its team's rules, and what surrounds its pods."""
 
 import asyncio
+import contextlib
 import logging
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from webhook.cluster.client import Client
-from webhook.cluster.errors import ApiError, ClusterError
+from webhook.cluster.errors import ClusterError
 from webhook.cluster.informer import Informer
 from webhook.common.json import Json
 from webhook.placement.decision import Namespace
+from webhook.runtime.capabilities import LiveCapabilities
+from webhook.runtime.exemptions import Exemptions
 from webhook.runtime.live import LivePolicy
 from webhook.runtime.services import ServiceLinks
 from webhook.runtime.teams import Teams
+from webhook.scheduling.capabilities import Capabilities
 from webhook.scheduling.names import NAMESPACE_NAME, is_dns_label
 from webhook.scheduling.pods import namespace_labels
 from webhook.scheduling.requirements import Labels
@@ -22,12 +26,20 @@ log = logging.getLogger(__name__)
 
 _PATH = "/api/v1/namespaces"
 _TIMEOUT = 2.0  # well within the webhook's own
+_WITHOUT_CLUSTER = Capabilities(is_admission=True)
 
 
 class Namespaces:
     """Each of `listeners` hears of a namespace whose labels have changed, or that has fewer Services."""
 
-    def __init__(self, client: Client | None, live: LivePolicy, teams: Teams | None) -> None:
+    def __init__(
+        self,
+        client: Client | None,
+        live: LivePolicy,
+        teams: Teams | None,
+        capabilities: LiveCapabilities | None = None,
+        left_out: Set[str] = frozenset({"kube-system"}),  # until the registration is read
+    ) -> None:
         self.listeners: list[Callable[[str], None]] = []
         self._client, self._live = client, live
         self._informer = Informer(client, _PATH, slim=_slim, on_change=self._changed) if client else None
@@ -36,36 +48,67 @@ class Namespaces:
         self._services = ServiceLinks(client, live, self._notify) if client else None
         self._service_links = self._services.by_namespace if self._services else Counter()
         self._are_needed = asyncio.Event()
+        self._capabilities = capabilities
+        self._exemptions = Exemptions(client, live, left_out, self._are_needed.set)
+        self._settled = [source.settled for source in (self._exemptions, capabilities) if source]
         live.listeners.append(self._policy_changed)
 
     @property
     def synced(self) -> bool:
         return not (self._informer and self._are_needed.is_set()) or self._informer.synced.is_set()
 
+    @property
+    def is_settled(self) -> bool:
+        """False from a rule's first need of the registration or the capabilities until they are read."""
+        return all(map(asyncio.Event.is_set, self._settled))
+
+    async def settle(self) -> None:
+        """Returns once `is_settled`, or when a review can wait no longer."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_TIMEOUT):
+                for event in self._settled:
+                    await event.wait()
+
     def get(self, name: str) -> Namespace:
+        """It is exempt only by its name: the API server sends no pod of one that its labels leave out."""
         team = self._teams.get(name)
         return Namespace(
-            name, self._labels.get(name), team.result.rules if team else (), self._service_links.get(name, 0)
+            name,
+            self._labels.get(name),
+            team.result.rules if team else (),
+            self._service_links.get(name, 0),
+            name in self._exemptions.names,
+            self._capabilities.current if self._capabilities else _WITHOUT_CLUSTER,
         )
+
+    async def is_left_out_by_labels(self, name: str) -> bool:
+        """Whether the registration leaves it out, by its labels of this moment. An unknown one is not."""
+        if not self._exemptions.needs_labels:
+            return False
+        try:
+            labels = await self._read_labels(name)
+        except ClusterError:
+            labels = self._labels.get(name)
+        return labels is not None and self._exemptions.include(labels)
 
     async def fetch(self, name: str) -> Namespace:
         """For one that the watch has not brought yet. Raises ClusterError."""
+        labels = await self._read_labels(name)
+        return self.get(name)._replace(labels=labels or {NAMESPACE_NAME: name})
+
+    async def _read_labels(self, name: str) -> Labels | None:
+        """Returns None if there is no such namespace."""
         if self._client is None:
             raise ClusterError("a namespaceSelector needs a cluster; pass --kubeconfig")
-        labels: Labels = {NAMESPACE_NAME: name}
-        try:
-            if is_dns_label(name):
-                labels = _slim(await self._client.get(f"{_PATH}/{name}", timeout=_TIMEOUT))
-        except ApiError as error:
-            if error.status != 404:
-                raise
-        return self.get(name)._replace(labels=labels)
+        found = await self._client.find(f"{_PATH}/{name}", timeout=_TIMEOUT) if is_dns_label(name) else None
+        return _slim(found) if found else None
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._follow_labels())
-            if self._services:
-                group.create_task(self._services.run())
+            for source in (self._services, self._exemptions, self._capabilities):
+                if source:
+                    group.create_task(source.run())
 
     async def _follow_labels(self) -> None:
         """Watches only from the first policy that needs it."""

@@ -17,6 +17,7 @@ from webhook.cluster.client import Client, connect, connect_in_cluster, in_clust
 from webhook.policy.load import default_policy, load_file
 from webhook.runtime import logs
 from webhook.runtime.budget import Budget
+from webhook.runtime.capabilities import LiveCapabilities
 from webhook.runtime.health import Health
 from webhook.runtime.listener import Handle, Listener, bind, ignore_broken_connections
 from webhook.runtime.live import LivePolicy
@@ -53,7 +54,11 @@ class Runtime:
         self.teams = (
             Teams(self.cluster("--team-policies"), self.live, metrics) if settings.team_policies else None
         )
-        self.namespaces = Namespaces(client, self.live, self.teams)
+        has_pods_here = in_cluster() and not settings.kubeconfig
+        # What the registration is taken to leave out, as long as it cannot be read.
+        self.left_out = frozenset({"kube-system", self.namespace} if has_pods_here else {"kube-system"})
+        capabilities = LiveCapabilities(client, self.live, self.teams, metrics) if client else None
+        self.namespaces = Namespaces(client, self.live, self.teams, capabilities, self.left_out)
         self.health = Health(metrics.registry)
         self._budget = Budget(metrics)
         self.terminating = asyncio.Event()  # SIGTERM or SIGINT has come
@@ -123,6 +128,9 @@ class Runtime:
             asyncio.get_running_loop().add_signal_handler(number, self._signalled, number)
         self.health.conditions["a policy"] = lambda: self.live.policy
         self.health.conditions["the list of namespaces"] = lambda: self.namespaces.synced
+        self.health.conditions["what the rules need to know of the cluster"] = lambda: (
+            self.namespaces.is_settled
+        )
         try:
             self._follow_policy()
             self.spawn(self._budget.run())

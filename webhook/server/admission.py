@@ -1,6 +1,8 @@
 """Which part of the engine answers which review."""
 
 import contextlib
+from collections.abc import Callable
+from functools import partial
 
 from webhook.cluster.errors import ClusterError
 from webhook.common.json import EMPTY, Json
@@ -28,6 +30,13 @@ class NoPolicyError(Exception):
         return "no policy is loaded yet"
 
 
+class NodeUnknownError(Exception):
+    """A reservation hangs on a node whose look-up failed."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f'cannot look up the node "{name}", which may be in a reserved pool')
+
+
 class Admission:
     def __init__(
         self,
@@ -46,6 +55,8 @@ class Admission:
             return Decision()
         if path == "validate" and review.kind == "ConfigMap":
             return await self._policies.configmap(review)
+        if not self._namespaces.is_settled:
+            await self._namespaces.settle()
         policy = self._live.policy
         if policy is None:
             raise NoPolicyError
@@ -53,25 +64,62 @@ class Admission:
             return await self._policies.team_policy(review, policy)
         judge = _mutate if path == "mutate" else _validate
         namespace = self._namespaces.get(review.namespace)
+        # The entry for DaemonSets covers all namespaces.
+        if review.kind == "DaemonSet" and await self._namespaces.is_left_out_by_labels(review.namespace):
+            namespace = namespace._replace(is_exempt=True)
         try:
             decision = judge(policy, review, namespace, NO_NODES)
         except NamespaceUnknownError:
-            namespace = await self._namespaces.fetch(review.namespace)
+            namespace = await self._with_labels(namespace)
             decision = judge(policy, review, namespace, NO_NODES)
         if decision.lacks_namespace_labels:
             with contextlib.suppress(ClusterError):  # Only Audit mode needs them, and that fails no pod.
-                namespace = await self._namespaces.fetch(review.namespace)
+                namespace = await self._with_labels(namespace)
                 decision = judge(policy, review, namespace, NO_NODES)
-        # What one node shows can lead a later rule to another.
+        if not decision.unknown_nodes:
+            return decision
+        decision, unanswered = await self._with_nodes(decision, partial(judge, policy, review, namespace))
+        needed = decision.needed_nodes & unanswered
+        can_deny = policy.mode == "Enforce" and (review.kind == "Pod" or path == "mutate")
+        if needed and can_deny and not decision.denial:
+            return _without_needed_node(policy, review, decision, min(needed))
+        return decision
+
+    async def _with_labels(self, namespace: Namespace) -> Namespace:
+        return namespace._replace(labels=(await self._namespaces.fetch(namespace.name)).labels)
+
+    async def _with_nodes(
+        self, decision: Decision, judge: Callable[[Nodes], Decision]
+    ) -> tuple[Decision, set[str]]:
+        """Returns the decision with the nodes that it lacked, and the names whose look-up failed."""
         nodes: dict[str, Node] = {}
         asked: set[str] = set()
-        while decision.unknown_nodes and (wanted := decision.unknown_nodes - asked):
+        unanswered: set[str] = set()
+        while wanted := decision.unknown_nodes - asked:  # What one node shows can lead a rule to another.
             asked |= wanted
-            if not (found := await self._nodes.fetch(sorted(wanted))):
-                break
-            nodes |= found
-            decision = judge(policy, review, namespace, nodes)
-        return decision
+            found = await self._nodes.fetch(wanted)
+            unanswered |= found.unanswered
+            if found.nodes:
+                nodes |= found.nodes
+                decision = judge(nodes)
+        return decision, unanswered
+
+
+def _without_needed_node(policy: Policy, review: Review, decision: Decision, name: str) -> Decision:
+    """Raises for a pod, so that failurePolicy decides. The entry for DaemonSets always fails open."""
+    if review.kind == "Pod":
+        raise NodeUnknownError(name)
+    is_strict = any(
+        pool.reserved_for is not None and pool.daemon_sets == "Patch" for pool in policy.guarded_pools
+    )
+    is_changed = review.old is None or template_of(review.kind, review.old) != template_of(
+        review.kind, review.object
+    )
+    if is_strict and is_changed:
+        refusal = Decision()
+        refusal.deny(f"Usher {NodeUnknownError(name)}; try again")
+        return refusal
+    return decision
 
 
 def _is_ushers_pod(review: Review) -> bool:

@@ -39,7 +39,12 @@ class Recorder:
         self._warnings = {reason: warnings.labels(reason) for reason in get_args(Reason)}
         self._all_outcomes = metrics.counter("rule_outcomes", "What rules did to pods.", "rule", "outcome")
         self._outcomes: dict[tuple[str, Outcome], Counter] = {}
+        self._guarded = metrics.counter(
+            "guard_outcomes", "Pods that were kept off a pool, or denied for it.", "pool", "outcome"
+        )
+        self._guarded_pools: set[str] = set()
         self._live = live
+        live.listeners.append(self._follow_pools)
         live.listeners.append(self._forget_old_rules)
 
     def count(self, path: str, result: str, seconds: float) -> None:
@@ -56,6 +61,9 @@ class Recorder:
             if key not in self._outcomes:
                 self._outcomes[key] = self._all_outcomes.labels(*key)
             self._outcomes[key].inc()
+        for pool, outcome in decision.guarded:
+            if pool.name in self._guarded_pools:  # The policy may have changed during the review.
+                self._guarded.labels(pool.name, outcome).inc()
         for warning in decision.warnings:
             self._warnings[warning.reason].inc()
         is_routine = result == "unchanged" and not decision.warnings
@@ -67,6 +75,16 @@ class Recorder:
             if decision.denial:
                 facts["denial"] = decision.denial
             logs.write("debug" if is_routine else "warning" if decision.denial else "info", "review", facts)
+
+    def _follow_pools(self) -> None:
+        """Starts each series at 0, as one that first appears at 1 would show no increase."""
+        names = {pool.name for pool in (self._live.policy.guarded_pools if self._live.policy else ())}
+        for outcome in ("applied", "denied"):
+            for name in names:
+                self._guarded.labels(name, outcome)
+            for name in self._guarded_pools - names:
+                self._guarded.remove(name, outcome)
+        self._guarded_pools = names
 
     def _forget_old_rules(self) -> None:
         names = {_ALL_TEAMS, *(rule.name for rule in (self._live.policy.rules if self._live.policy else ()))}

@@ -6,7 +6,7 @@ import traceback
 from webhook.cluster.errors import ClusterError
 from webhook.common.names import TEAM_POLICY_KIND
 from webhook.placement.decision import Decision
-from webhook.server.admission import NoPolicyError
+from webhook.server.admission import NodeUnknownError, NoPolicyError
 from webhook.server.review import Envelope, Review
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def failure(review: Review, error: Exception) -> RefusalError:
     """A 500 and not a denial, so that the registration's failurePolicy decides."""
     facts = review.facts()
     about = f"{facts['kind']} {facts['namespace']}/{facts['name']}"
-    if isinstance(error, NoPolicyError):
+    if isinstance(error, NoPolicyError | NodeUnknownError):
         return RefusalError(500, "error", f"{about}: {error}")
     if isinstance(error, ClusterError):
         return RefusalError(500, "error", f"{about}: cannot read the labels of its namespace: {error}")

@@ -1,0 +1,61 @@
+"""Follows the selectors of Usher's own MutatingWebhookConfiguration."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Set
+
+from webhook.cluster.client import Client
+from webhook.cluster.errors import ClusterError, is_forbidden
+from webhook.cluster.informer import Informer
+from webhook.common.json import Json
+from webhook.scheduling.coverage import LOOKALIKE_ENTRY, POD_ENTRY
+
+log = logging.getLogger(__name__)
+
+_PATH = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+_AFTER_FAILURE, _AFTER_REFUSAL = 1.0, 300.0
+
+
+async def follow_registrations(
+    client: Client, on_change: Callable[[list[Json]], None], on_answer: Callable[[], None], left_out: Set[str]
+) -> None:
+    """Calls `on_change` with Usher's registrations, which are two while an upgrade renames them.
+
+    `on_answer` is called once they are listed, or the list is forbidden. `left_out` is for the log: the
+    namespaces that the caller leaves out until then.
+    """
+
+    def changed(*_: object) -> None:
+        # A registration that is deleted, as in an emergency, must not open the namespaces it left out.
+        if informer.items:
+            on_change(list(informer.items.values()))
+
+    informer = Informer(client, _PATH, slim=_selectors, on_change=changed)
+    while error := await _failure_to_list(client):
+        if is_forbidden(error):  # RBAC from an older release
+            facts = {"error": str(error), "leftOut": sorted(left_out)}
+            log.warning("cannot read which namespaces the registration covers", extra=facts)
+            on_answer()
+        await asyncio.sleep(_AFTER_REFUSAL if is_forbidden(error) else _AFTER_FAILURE)
+    async with asyncio.TaskGroup() as group:
+        group.create_task(informer.run())
+        await informer.synced.wait()
+        on_answer()
+
+
+async def _failure_to_list(client: Client) -> ClusterError | None:
+    try:
+        await client.get(_PATH, {"limit": 1})
+    except ClusterError as error:
+        return error
+    return None
+
+
+def _selectors(registration: Json) -> Json | None:
+    """Returns the selectors of the entries for pods, or None if the registration is not Usher's."""
+    entries = [
+        {key: entry.get(key) for key in ("name", "namespaceSelector", "objectSelector")}
+        for entry in registration.get("webhooks") or ()
+        if entry["name"] in (POD_ENTRY, LOOKALIKE_ENTRY)
+    ]
+    return {"webhooks": entries} if any(entry["name"] == POD_ENTRY for entry in entries) else None
