@@ -91,6 +91,9 @@ webhook:
   # Before Kubernetes 1.22: the release's namespace has the label `kubernetes.io/metadata.name`, so pods
   # that are labelled like Usher's own need not fail open.
   namespaceHasNameLabel: false
+  # Check every new pod once more after all other webhooks, not only those that can reach a tainted node.
+  # Set it if a reserved pool or a Zun node has no taint. Before Kubernetes 1.28 every pod is checked anyway.
+  validateAllPods: false
   # Namespaces whose pods never reach Usher. The release's own is always one.
   # schema: {items: {type: string}}
   excludeNamespaces: [kube-system]

@@ -257,6 +257,30 @@ def test_the_service_monitor_finds_both_components_and_the_alerts_are_the_file()
     )
 
 
+def test_a_pool_that_is_reserved_for_no_matcher_stays_reserved():
+    pools = {"a": {"nodeSelector": {"pool": "a"}, "reservedFor": []}}
+    assert (
+        load_policy(policy_text({"policy": {"pools": pools}}).encode(), "").pools["a"].reserved_for
+        is not None
+    )
+
+
+def test_every_pod_can_be_validated_for_a_reserved_pool_without_taints():
+    def is_narrowed(values):
+        entries = render(values)["ValidatingWebhookConfiguration/pod-usher"]["webhooks"]
+        return "matchConditions" in next(
+            entry for entry in entries if entry["name"].startswith("final-pods.")
+        )
+
+    pool = {"nodeSelector": {"pool": "a"}, "reservedFor": []}
+    untainted = {"policy": {"pools": {"a": pool}}}
+    for_all = untainted | {"webhook": {"validateAllPods": True}}
+    assert (is_narrowed(untainted), is_narrowed(for_all)) == (True, False)
+    assert 'the reserved pool "a" has no taints' in notes(untainted)
+    for values in (for_all, {"policy": {"pools": {"a": pool | {"taints": [{"key": "a"}]}}}}):
+        assert "has no taints" not in notes(values)
+
+
 def test_the_crd_is_part_of_the_release_when_asked_for_and_outlives_it():
     name = "CustomResourceDefinition/placementpolicies.pod-usher.io"
     assert "placementpolicies" not in template(None, "--include-crds")

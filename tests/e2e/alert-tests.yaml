@@ -63,10 +63,13 @@ tests:
       - {series: 'usher_reviews_total{result="denied"}', values: 0+1x100 101+20x20}
       - {series: 'usher_api_errors_total{reason="forbidden"}', values: 0+2x120}
       - {series: usher_policy_needs_controller, values: 1x120}
+      - {series: 'usher_priority_class_missing{priority_class="lost"}', values: 1x120}
+      - {series: 'usher_priority_class_missing{priority_class="there"}', values: 0x120}
     promql_expr_test:
       - expr: *firing
         eval_time: 115m
         exp_samples:
+          - {labels: '{alertname="UsherPriorityClassMissing", priority_class="lost"}', value: 1}
           - {labels: '{alertname="UsherCertificateExpiring"}', value: 1}
           - {labels: '{alertname="UsherReloadFailed", source="policy"}', value: 1}
           - {labels: '{alertname="UsherSwitchedOff"}', value: 1}

@@ -29,6 +29,7 @@ QUERIES = [target["expr"] for panel in PANELS for target in panel.get("targets",
 POLICY_TEXT = f"""{DEFAULT_POLICY.decode()}\
   - {{name: burst, match: {{namespaces: [shop]}}, route: {{to: zun, when: Overflow}}}}
   - {{name: picky, match: {{namespaces: [shop]}}, excludeNodes: [old-*], avoidUnstableNodes: true}}
+  - {{name: low, match: {{namespaces: [shop]}}, priorityClassName: lost}}
 nodeInit:
   lost: {{daemonSet: {{namespace: default, name: lost}}}}
 """

@@ -4,8 +4,9 @@ import contextlib
 
 from tests.support.helm import NAMESPACE, render
 from tests.support.installation import Installation
-from tests.support.objects import container, expression, node, pod, zun_node
+from tests.support.objects import container, expression, manifest, node, role_binding, zun_node
 from tests.support.registration import registered
+from tests.support.rights import editor_of
 from tests.support.waiting import eventually
 
 ZONE = "topology.kubernetes.io/zone"
@@ -69,17 +70,6 @@ def nodes():
     return [gpu, *zoned, closed, node("spot", {"pool": "spot"}, [SPOT_TAINT], cpu="1000"), zun_node()]
 
 
-def binding(kind, name, role, user):
-    group = "rbac.authorization.k8s.io"
-    return {
-        "apiVersion": f"{group}/v1",
-        "kind": kind,
-        "metadata": {"name": name},
-        "roleRef": {"apiGroup": group, "kind": role[0], "name": role[1]},
-        "subjects": [{"apiGroup": group, "kind": "User", "name": user}],
-    }
-
-
 class Site:
     def __init__(self, cluster, installation, usher):
         self.cluster, self.installation, self.usher = cluster, installation, usher
@@ -88,9 +78,8 @@ class Site:
     def namespace(self, prefix, labels=None):
         """Returns a new one, in which the tenant has the role `edit`."""
         name = self.api.new_namespace(prefix, labels)
-        self.api.create(binding("RoleBinding", "tenant", ("ClusterRole", "edit"), "developer"), name)
+        editor_of(self.cluster, name)
         eventually(lambda: self.tenant.list("placementpolicies", name) == [])
-        eventually(lambda: self.tenant.create(pod(labels={"unplaced": "yes"}), name, dry_run=True))
         return name
 
     def node_of(self, name, namespace):
@@ -106,12 +95,12 @@ class Site:
 @contextlib.contextmanager
 def installed(cluster):
     api = cluster.api
-    api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    api.create(manifest("Namespace", NAMESPACE))
     for obj in render(VALUES, kubernetes=f"{cluster.version}.0").values():
         if obj["kind"] in ("CustomResourceDefinition", "ClusterRole", "Role"):
             api.create(obj)
     for kind, namespace in (("ClusterRole", None), ("Role", NAMESPACE)):
-        api.create(binding(f"{kind}Binding", "usher", (kind, "pod-usher-webhook"), "usher"), namespace)
+        api.create(role_binding("usher", "pod-usher-webhook", "usher", f"{kind}Binding", kind), namespace)
     for obj in nodes():
         api.create(obj)
     cluster.start_scheduler()

@@ -6,17 +6,10 @@ import pytest
 
 from tests.pools.site import LATE_TAINT, SPOT_TAINT
 from tests.support.binaries import OLDEST
-from tests.support.objects import container, node, pod, review, workload
+from tests.support.objects import container, manifest, node, pod, priority_class, review, workload
 from tests.support.waiting import eventually
 
-CLASSES = "apis/scheduling.k8s.io/v1/priorityclasses"
 TOO_BIG = [container(resources={"requests": {"cpu": "100"}})]  # for a node without a taint
-
-
-def create_class(site, name, value, **fields):
-    return site.api.request(
-        "POST", CLASSES, json={"metadata": {"name": name}, "value": value, **fields}
-    ).json()
 
 
 def zones_after_rollout(site, namespace, image):
@@ -62,18 +55,18 @@ def test_a_pod_has_the_real_priority_of_its_class_also_over_a_global_default(sit
         created = site.tenant.create(pod(**spec), where, dry_run=True)["spec"]
         return created.get("priorityClassName"), created["priority"], created.get("preemptionPolicy")
 
-    stored = create_class(site, "batch-low", -5, preemptionPolicy="Never")
+    stored = site.api.create(priority_class("batch-low", -5, preemptionPolicy="Never"))
     # 1.17 keeps a preemptionPolicy only behind a feature gate.
     assert stored.get("preemptionPolicy") == (None if site.cluster.version == OLDEST else "Never")
     wanted = ("batch-low", -5, stored.get("preemptionPolicy"))
     eventually(lambda: priority(namespace) == wanted)
-    create_class(site, "usual", 100, globalDefault=True)
+    site.api.create(priority_class("usual", 100, globalDefault=True))
     try:
         eventually(lambda: priority(plain)[:2] == ("usual", 100))
         eventually(lambda: priority(namespace) == wanted)
         assert priority(namespace, priorityClassName="system-node-critical")[0] == "system-node-critical"
     finally:
-        site.api.request("DELETE", f"{CLASSES}/usual")
+        site.api.request("DELETE", "apis/scheduling.k8s.io/v1/priorityclasses/usual")
     assert 'usher_priority_class_missing{priority_class="batch-low"} 0' in site.usher.get("/metrics").text
 
 
@@ -99,8 +92,7 @@ def test_a_pod_is_adapted_under_the_defaults_of_a_limit_range(site):
     namespace, plain = site.namespace("adapted"), site.namespace("plain")
     limits = [{"type": "Container", "default": {"cpu": "1"}, "defaultRequest": {"cpu": "500m"}}]
     for where in (namespace, plain):
-        limit_range = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "defaults"}}
-        site.api.create({**limit_range, "spec": {"limits": limits}}, where)
+        site.api.create(manifest("LimitRange", "defaults", spec={"limits": limits}), where)
     eventually(lambda: site.tenant.create(pod(), plain, dry_run=True)["spec"]["containers"][0]["resources"])
     created = site.tenant.create(pod(), namespace)["spec"]
     assert created["containers"][0]["resources"] == {"requests": {"cpu": "500m"}}
@@ -121,16 +113,18 @@ def test_pods_overflow_to_a_reserved_pool_up_to_its_cap_and_to_one_that_has_no_n
         return {found["metadata"]["name"] for found in pods}
 
     def events(reason):
-        return {event["message"] for event in site.api.list("events", burst) if event["reason"] == reason}
+        return set(site.api.events(burst, reason))
 
     with site.installation.controller(user="admin") as controller:
         hindrances = {
             'the pool "spot" has its maxOverflowPods of 2',
-            'the pod\'s nodeSelector or nodeAffinity rules out the pool "spot": pool=spot',
+            'the pod\'s nodeSelector or nodeAffinity rules out the pool "spot": pool In [spot]',
         }
         eventually(lambda: events("CannotOverflow") == hindrances and len(on_spot()) == 2)
-        assert events("Overflowed") == {'no other node had room, so it now tolerates the pool "spot"'}
-        assert controller.metric("usher_overflow_pods", virtual_node="spot") == 2
+        assert eventually(lambda: events("Overflowed")) == {
+            'no other node had room, so it now tolerates the pool "spot"'
+        }
+        eventually(lambda: controller.metric("usher_overflow_pods", virtual_node="spot") == 2)
         assert SPOT_TAINT["key"] not in str(site.api.get("pods", "fits", burst)["spec"]["tolerations"])
 
         gone = min(on_spot())

@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from tests.pools.site import GPU_TAINT, POLICY, rule
-from tests.support.objects import pod, review, workload
+from tests.support.objects import pod, review, team_policy, workload
 from tests.support.usher import Usher
 from webhook.cluster.client import connect
 from webhook.policy.load import load_policy
@@ -70,12 +70,12 @@ async def test_nothing_is_watched_before_a_rule_needs_it_and_the_first_review_mi
 
 async def test_the_first_review_under_a_team_rule_finds_its_class(site):
     namespace = site.api.new_namespace()
-    kind = {"apiVersion": "pod-usher.io/v1alpha1", "kind": "PlacementPolicy", "metadata": {"name": "mine"}}
     async with replica(site) as usher:
         judged = asyncio.Event()
         usher.teams.listeners.append(lambda _: judged.set())
-        rules = [{"name": "first", "match": {}, "priorityClassName": CLASS}]
-        site.api.create({**kind, "spec": {"rules": rules}}, namespace)
+        site.api.create(
+            team_policy("mine", {"name": "first", "match": {}, "priorityClassName": CLASS}), namespace
+        )
         await judged.wait()
         assert SETS_CLASS in (await usher.decide(pod(), namespace)).patch
     site.api.delete("placementpolicies", "mine", namespace)

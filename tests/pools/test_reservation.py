@@ -4,7 +4,17 @@ import pytest
 
 from tests.pools.site import EVERYTHING, GPU_TAINT, WITH_GPU
 from tests.support.api import RefusedError
-from tests.support.objects import PREFERRED, affinity, expression, pod, required_terms, term, workload
+from tests.support.objects import (
+    PREFERRED,
+    affinity,
+    container,
+    expression,
+    pod,
+    required_terms,
+    team_policy,
+    term,
+    workload,
+)
 from tests.support.waiting import eventually
 
 RESERVED = r"reserved\. Request a GPU to run here"
@@ -76,7 +86,7 @@ def test_a_pod_that_can_go_nowhere_else_is_denied_whoever_it_says_it_is(site, na
 @pytest.mark.parametrize("spec", [{}, ONLY_THERE["selector"], ONLY_THERE["field"]])
 def test_a_later_toleration_is_denied(site, namespace, spec):
     # Too large for the other nodes, so that it is still waiting.
-    containers = [{"name": "main", "image": "nginx", "resources": {"requests": {"cpu": "100"}}}]
+    containers = [container(resources={"requests": {"cpu": "100"}})]
     site.tenant.create(pod(containers=containers, **spec), namespace)
     assert site.node_of("web", namespace) is None
     with pytest.raises(RefusedError, match=RESERVED):
@@ -86,9 +96,8 @@ def test_a_later_toleration_is_denied(site, namespace, spec):
 
 
 def test_a_team_rule_opens_no_reserved_pool(site, namespace):
-    rules = [{"name": "gpu", "match": {}, "nodeSelector": {"pool": "gpu"}, "tolerations": [GPU_TAINT]}]
-    kind = {"apiVersion": "pod-usher.io/v1alpha1", "kind": "PlacementPolicy"}
-    site.tenant.create({**kind, "metadata": {"name": "mine"}, "spec": {"rules": rules}}, namespace)
+    rule = {"name": "gpu", "match": {}, "nodeSelector": {"pool": "gpu"}, "tolerations": [GPU_TAINT]}
+    site.tenant.create(team_policy("mine", rule), namespace)
 
     def is_denied():
         try:

@@ -74,6 +74,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A replica has not heard from the API server about {{ $labels.resource }}, and may act on old data.
+      - alert: UsherPriorityClassMissing
+        expr: max by (priority_class) (usher_priority_class_missing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy names the PriorityClass {{ $labels.priority_class }}, which does not exist. Pods go without it.
       - alert: UsherSwitchedOff
         expr: count(usher_policy_info{mode=~"(?i)disabled"})
         for: 1h

@@ -105,6 +105,9 @@ webhooks:
 {{- $mayReach := print
   "has(object.spec.nodeName) || has(object.spec.tolerations) && object.spec.tolerations.exists(t, "
   "!has(t.key) || !(t.key in ['node.kubernetes.io/not-ready', 'node.kubernetes.io/unreachable']))" }}
+{{- if $webhook.validateAllPods }}
+{{- $mayReach = "" }}
+{{- end }}
 {{ include "usher.entry" (merge (dict "name" "final-pods" "path" "/validate" "failurePolicy" $webhook.failurePolicy "selectors" $pods "condition" $mayReach) $entry) }}
   rules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
