@@ -1,9 +1,9 @@
 """Measures Usher beside its rivals, and against its targets. See docs/performance.md."""
 
 import argparse
-import re
 import signal
 import sys
+import time
 
 from benchmarks import (
     audit,
@@ -12,15 +12,17 @@ from benchmarks import (
     controllers,
     creation,
     floods,
+    pools,
     regression,
     replica,
     reviews,
     shortcuts,
     sizes,
 )
-from benchmarks.figures import table
+from benchmarks.figures import table, with_rows
 from benchmarks.processes import ROOT, keep_bytecode
-from tests.support.released import RELEASED
+
+_PAGE = ROOT / "docs" / "performance.md"
 
 
 def main():
@@ -28,6 +30,7 @@ def main():
     parts = {
         "reviews": lambda: reviews.measure(standings),
         "regression": lambda: regression.measure(options.against),
+        "pools": pools.measure,
         "shortcuts": shortcuts.measure,
         "creation": creation.measure,
         "sizes": sizes.measure,
@@ -42,31 +45,28 @@ def main():
     }
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"only these of: {', '.join(parts)}")
-    parser.add_argument("--write", action="store_true", help="put the table and the chart into docs/")
+    parser.add_argument("--write", action="store_true", help="renew these parts' rows and chart in docs/")
     parser.add_argument(
-        "--against", default=RELEASED, metavar="COMMIT", help="what `regression` compares with"
+        "--against", action="append", metavar="COMMIT", help="what `regression` compares with instead"
     )
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():
         parser.error(f"no part is called {min(unknown)}")
-    if options.write and options.parts:
-        parser.error("--write needs every part")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     keep_bytecode()
     figures = []
     for name in options.parts or parts:
+        began, measured = time.monotonic(), []
         for figure in parts[name]():
             print(figure.row(), file=sys.stderr)
-            figures.append(figure)
+            measured.append(figure)
+        print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+        figures += measured
+        if options.write:  # after each part, so that a later failure loses nothing
+            _PAGE.write_text(with_rows(_PAGE.read_text(), measured))
+            if name == "reviews":
+                _PAGE.with_suffix(".svg").write_text(chart.draw(standings))
     print(f"\n{table(figures)}")
-    if options.write:
-        page = ROOT / "docs" / "performance.md"
-        page.write_text(
-            re.sub(
-                r"(^\|.*\n)+", lambda _: f"{table(figures)}\n", page.read_text(), count=1, flags=re.MULTILINE
-            )
-        )
-        page.with_suffix(".svg").write_text(chart.draw(standings))
     return 1 if any(each.is_missed for each in figures) else 0
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import yaml
 
 from benchmarks import samples
-from benchmarks.clusters import create_all, in_parallel, namespace
+from benchmarks.clusters import add_cloud_nodes, cloud_node, copy_of, create_all, namespace, store_all
 from benchmarks.figures import Figure
 from benchmarks.processes import peak_mebibytes, seconds_until, serving
 from tests.support.binaries import NEWEST
@@ -26,6 +26,7 @@ from tests.support.waiting import eventually
 
 _PODS, _NODES = 10_000, 1000
 _MANY_PODS, _MANY_NODES = 30_000, 5000
+_SHOPS = [f"shop-{number}" for number in range(100)]
 _OVERFLOW = """\
 virtualNodes:
   zun: {provider: Zun, maxOverflowPods: 20}
@@ -37,8 +38,8 @@ rules:
 def measure_pods():
     """Every pod is unschedulable and may overflow, and none has been through the webhook: the worst case."""
     with ControlPlane(NEWEST) as cluster:
-        create_all(cluster, [zun_node(), *(namespace(f"shop-{number}") for number in range(100))])
-        in_parallel(cluster, _add_unschedulable_pod, range(_PODS))
+        create_all(cluster, [zun_node(), *map(namespace, _SHOPS)])
+        _add_unschedulable_pods(cluster, samples.pod(), _PODS, _SHOPS)
         with serving(_OVERFLOW, "--kubeconfig", cluster.kubeconfig, command="control") as control:
             waiting = _PODS - 20
             eventually(lambda: control.metric("usher_overflow_waiting_pods") == waiting, 300, 0.5)
@@ -48,8 +49,12 @@ def measure_pods():
             )
 
 
-def _add_unschedulable_pod(api, number):
-    add_unschedulable(api, samples.pod(), f"shop-{number % 100}")
+def _add_unschedulable_pods(cluster, made, count, spaces):
+    add_unschedulable(cluster.api, made, spaces[0])
+    (listed,) = cluster.api.list("pods", spaces[0])
+    stored = cluster.api.get("pods", listed["metadata"]["name"], spaces[0])
+    prefix = made["metadata"].get("generateName", "pod-")
+    store_all(cluster, [copy_of(stored, f"{prefix}{n:05}", spaces[n % len(spaces)]) for n in range(1, count)])
 
 
 def measure_large_cluster():
@@ -57,29 +62,31 @@ def measure_large_cluster():
     waiting = _MANY_PODS - _MANY_NODES - 20
     policy = _OVERFLOW + yaml.safe_dump({"nodeInit": {"disk": init_entry("disk")}, "unstableNodes": {}})
     with ControlPlane(NEWEST) as cluster, Link(cluster) as link:
-        create_all(cluster, [zun_node(), *(namespace(f"shop-{number}") for number in range(100))])
+        create_all(cluster, [zun_node(), *map(namespace, _SHOPS)])
         daemon_set = cluster.api.create(init_daemon_set("disk"), "default")
 
-        def add_node(api, number):
-            name = api.create(_cloud_node(number))["metadata"]["name"]
-            api.create(_padded(_init_pod(daemon_set, name)))
-            api.patch("pods", f"{name}/status", {"status": ready_status()}, "default")
-
-        def add_pod(api, number):
-            add_unschedulable(api, _padded(samples.pod()), f"shop-{number % 100}")
+        def add_init_pod(name):
+            cluster.api.create(_padded(_init_pod(daemon_set, name)))
+            return cluster.api.patch("pods", f"{name}/status", {"status": ready_status()}, "default")
 
         def has_caught_up(control, pods, nodes):
             counts = [control.metric("usher_overflow_waiting_pods")]
             counts.append(control.metric("usher_node_init_nodes", state="done"))
             return counts == [pods, nodes]
 
-        in_parallel(cluster, add_node, range(_MANY_NODES))
-        in_parallel(cluster, add_pod, range(_MANY_PODS - _MANY_NODES))
+        add_cloud_nodes(cluster, _MANY_NODES, [startup_taint("disk")])
+        init_pod = add_init_pod("node-0")
+        copies = [copy_of(init_pod, f"node-{number}") for number in range(1, _MANY_NODES)]
+        for copy in copies:
+            copy["spec"] = copy["spec"] | {"nodeName": copy["metadata"]["name"]}
+        store_all(cluster, copies)
+        _add_unschedulable_pods(cluster, _padded(samples.pod()), _MANY_PODS - _MANY_NODES, _SHOPS)
         with serving(policy, "--kubeconfig", link.kubeconfig, command="control") as control:
             eventually(lambda: has_caught_up(control, waiting, _MANY_NODES), 900, 1)
             link.cut()  # A watch that fails is followed by a list.
-            add_node(cluster.api, _MANY_NODES)
-            add_pod(cluster.api, 0)
+            cluster.api.create(cloud_node(_MANY_NODES, [startup_taint("disk")]))
+            add_init_pod(f"node-{_MANY_NODES}")
+            add_unschedulable(cluster.api, _padded(samples.pod()), _SHOPS[0])
             link.mend()
             eventually(lambda: has_caught_up(control, waiting + 1, _MANY_NODES + 1), 900, 1)
             control.policy_file.write_text(policy.replace("maxOverflowPods: 20", "maxOverflowPods: 22"))
@@ -91,20 +98,12 @@ def measure_large_cluster():
 def measure_large_pods():
     with ControlPlane(NEWEST) as cluster:
         cluster.api.create(zun_node())
-        in_parallel(
-            cluster, lambda api, n: add_unschedulable(api, large_pod(n), "default"), range(LARGE_PODS)
-        )
+        _add_unschedulable_pods(cluster, large_pod(0), LARGE_PODS, ["default"])
         with serving(_OVERFLOW, "--kubeconfig", cluster.kubeconfig, command="control") as control:
             eventually(lambda: control.metric("usher_overflow_waiting_pods") == LARGE_PODS - 20, 300, 0.5)
             eventually(lambda: control.metric("usher_overflows_total") == 20)
             what = "The controller's memory with 250 Pending pods of 1 MB"
             yield Figure(what, peak_mebibytes(control.process), "MiB", 200)
-
-
-def _cloud_node(number):
-    """With about as many labels as a cloud gives its nodes."""
-    labels = {f"cloud.example.com/property-{index}": f"value-{number % 7}" for index in range(20)}
-    return booted_node(f"node-{number}", labels, [startup_taint("disk")])
 
 
 def _padded(made):

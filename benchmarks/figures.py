@@ -1,5 +1,6 @@
 """A measured figure beside its target."""
 
+import re
 from typing import NamedTuple
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -24,6 +25,25 @@ class Figure(NamedTuple):
 
 def table(figures):
     return "\n".join(["| | Measured | Target |", "|---|---|---|", *(each.row() for each in figures)])
+
+
+def with_rows(page, figures):
+    """Returns the page with these rows renewed in its first table.
+
+    A new row follows the figure before it, or ends the table if it is the first.
+    """
+    found = re.search(r"(^\|.*\n)+", page, flags=re.MULTILINE)
+    rows = found[0].splitlines()
+    position = len(rows) - 1
+    for figure in figures:
+        old = [number for number, row in enumerate(rows) if row.startswith(f"| {figure.what} |")]
+        if old:
+            position = old[0]
+            rows[position] = figure.row()
+        else:
+            position += 1
+            rows.insert(position, figure.row())
+    return page[: found.start()] + "\n".join(rows) + "\n" + page[found.end() :]
 
 
 def _with_unit(value, unit):

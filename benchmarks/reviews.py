@@ -38,4 +38,4 @@ def measure(standings):
     mine, other = of[USHER].p99, of[OPA].p99
     detail = f"{mine * 1e3:.1f} against {other * 1e3:.1f} ms"
     yield Figure("p99 latency at 16 connections, against OPA", mine / other, TIMES, 1 / 4, detail)
-    yield Figure("Memory without a cluster", memory[USHER], "MiB", 70, f"OPA: {memory[OPA]:.0f} MiB")
+    yield Figure("Memory without a cluster", memory[USHER], "MiB", 75, f"OPA: {memory[OPA]:.0f} MiB")

@@ -44,6 +44,46 @@ _FAILING = {
     "service-account": ({"serviceAccountName": "checkout"}, {}),
     "other": ({}, {"tty": True}),
 }
+# Further ways to fail a check. A third value is the pod's name.
+_ALSO_FAILING = (
+    ("command-variables", ({}, {"args": ["echo $$"]})),
+    ("command-variables", ({}, {"args": ["$(CATALOG_SERVICE_HOST)"]})),
+    ("command-variables", ({"enableServiceLinks": False}, {"args": ["$(KUBERNETES_SERVICE_PORT)"]})),
+    ("names", ({}, {"image": "a"})),
+    ("names", ({}, {"image": "example.com/Shop/checkout"})),
+    ("names", ({}, {"workingDir": "/" * 256})),
+    ("names", ({}, {"args": ["a" * 66_000]})),
+    ("names", ({}, {"env": [{"name": "TEXT", "value": "a" * 66_000}]})),
+    ("names", ({}, {}, "a" * 232)),
+    ("names", ({}, {}, "checkout.json")),
+    ("other", ({}, {}, "checkout.v2")),
+)
+_PASSING = (
+    ({"enableServiceLinks": False}, {"args": ["$(CATALOG_SERVICE_HOST)"]}),
+    ({}, {"image": "Example.com/checkout:RC1"}),
+)
+
+
+@contextlib.contextmanager
+def _running(usher, path, command):
+    """A rival with Usher's certificate. `command` gets the port."""
+    port = free_port()
+    with subprocess.Popen(command(port), stderr=subprocess.DEVNULL) as process:
+        try:
+            server = SimpleNamespace(port=port, path=path, ca_file=usher.ca_file, process=process)
+            eventually(Load(server, samples.review()).ask)
+            yield server
+        finally:
+            process.kill()
+
+
+def opa(usher, *files):
+    """OPA with these files of this folder, and with Usher's certificate."""
+    certs = usher.ca_file.parent
+    command = [fetch("opa ==1.17.0") / "opa", "run", "--server", "--log-level=error"]
+    command += ["--skip-version-check", *(HERE / name for name in files)]
+    command += [f"--tls-cert-file={certs}/tls.crt", f"--tls-private-key-file={certs}/tls.key"]
+    return _running(usher, "/", lambda port: [*command, f"--addr=127.0.0.1:{port}"])
 
 
 @contextlib.contextmanager
@@ -51,31 +91,16 @@ def webhooks():
     """By name. All present the same certificate."""
     with contextlib.ExitStack() as stack:
         usher = stack.enter_context(Usher("serve"))
-        certs = usher.ca_file.parent
         expected, answer = admitted(usher, samples.review())
 
-        def start(path, command):
-            port = free_port()
-            process = subprocess.Popen(command(port), stderr=subprocess.DEVNULL)
-            stack.callback(process.wait)
-            stack.callback(process.kill)
-            server = SimpleNamespace(port=port, path=path, ca_file=usher.ca_file, process=process)
-            eventually(Load(server, samples.review()).ask)
-            return server
-
-        def opa(checks):
-            command = [fetch("opa ==1.17.0") / "opa", "run", "--server", "--log-level=error"]
-            command += ["--skip-version-check", HERE / "route.rego", HERE / checks]
-            command += [f"--tls-cert-file={certs}/tls.crt", f"--tls-private-key-file={certs}/tls.key"]
-            return start("/", lambda port: [*command, f"--addr=127.0.0.1:{port}"])
+        def bare(port):
+            return [sys.executable, HERE / "bare.py", str(port), usher.ca_file.parent, answer["patch"]]
 
         servers = {
             USHER: usher,
-            OPA: opa("checks.rego"),
-            OPA_UNCHECKED: opa("no_checks.rego"),
-            BARE: start(
-                "/", lambda port: [sys.executable, HERE / "bare.py", str(port), certs, answer["patch"]]
-            ),
+            OPA: stack.enter_context(opa(usher, "route.rego", "checks.rego")),
+            OPA_UNCHECKED: stack.enter_context(opa(usher, "route.rego", "no_checks.rego")),
+            BARE: stack.enter_context(_running(usher, "/", bare)),
         }
         assert expected["spec"]["affinity"] == affinity(term(expression("type", "In", "virtual-kubelet")))
         for name, server in servers.items():
@@ -84,21 +109,26 @@ def webhooks():
         yield servers
 
 
-def _compare_checks(usher, opa):
+def _compare_checks(usher, rival):
     assert PROVIDERS["Zun"].checks.keys() - _FAILING.keys() == {"node-labels"}, (
         "checks.rego is behind Usher's checks"
     )
-    for check, fields in _FAILING.items():
+    for check, fields in (*_FAILING.items(), *_ALSO_FAILING):
         verdict = _verdict(usher, *fields)
         assert check in verdict[1], f"the pod does not fail {check}"
-        assert _verdict(opa, *fields) == verdict, f"OPA differs on {check}"
+        assert _verdict(rival, *fields) == verdict, f"OPA differs on {check}: {str(fields)[:200]}"
     own_terms = {"affinity": affinity(*(term(expression(key, "DoesNotExist")) for key in ("gpu", "spot")))}
-    assert _verdict(opa, own_terms, {}) == _verdict(usher, own_terms, {})
+    for fields in ((own_terms, {}), *_PASSING):
+        verdict = _verdict(usher, *fields)
+        assert verdict[0], f"Usher denies {fields}"
+        assert _verdict(rival, *fields) == verdict, f"OPA differs on {fields}"
 
 
-def _verdict(server, spec_fields, container_fields):
+def _verdict(server, spec_fields, container_fields, name=None):
     """The admitted pod, and the checks that the answer names."""
     review = samples.review()
+    if name:
+        review["request"]["object"]["metadata"]["name"] = name
     spec = review["request"]["object"]["spec"]
     spec |= spec_fields
     spec["containers"][0] |= container_fields

@@ -66,13 +66,30 @@ deny contains "[status-env] the provider cannot resolve status fields" if {
 	startswith(containers[_].env[_].valueFrom.fieldRef.fieldPath, "status.")
 }
 
-deny contains sprintf("[command-variables] Zun does not expand $(%s)", [variable.name]) if {
+# The command and args that hold a $, each with its container.
+texts_with_dollar contains [container, text] if {
 	some container in containers
 	some field in ["command", "args"]
-	some word in container[field]
-	contains(word, "$(")
-	some variable in container.env
-	contains(word, sprintf("$(%s)", [variable.name]))
+	text := concat("\n", container[field])
+	contains(text, "$")
+}
+
+deny contains sprintf("[command-variables] Zun does not expand %s", [found[0]]) if {
+	some [container, text] in texts_with_dollar
+	some found in regex.find_all_string_submatch_n(`\$\$|\$\(([^)\n]{1,253})\)`, text, -1)
+	is_expanded(found[1], container)
+}
+
+# The escape $$ has no name.
+is_expanded("", _)
+
+is_expanded("KUBERNETES_PORT", _)
+
+is_expanded(name, container) if container.env[_].name == name
+
+is_expanded(name, _) if {
+	true in {spec.enableServiceLinks, startswith(name, "KUBERNETES_")}
+	regex.match(`^[A-Z][A-Z0-9_]*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_[0-9]+_(TCP|UDP|SCTP)\w*)$`, name)
 }
 
 deny contains sprintf("[extended-resources] the Zun node has no %s", [name]) if {
@@ -84,6 +101,49 @@ deny contains "[names] Zun rejects this image name" if count(containers[_].image
 
 deny contains "[names] the name is too long for Zun" if {
 	count(input.request.namespace) + count(input.request.object.metadata.name) > 235
+}
+
+deny contains "[names] Zun rejects this image name" if {
+	some container in containers
+	not regex.match(`[a-zA-Z0-9][a-zA-Z0-9_.-]`, container.image)
+}
+
+deny contains "[names] Zun rejects capitals in a repository's name" if {
+	image := containers[_].image
+	image != lower(image)
+	repository := split(regex.replace(image, `^[^/]*[.:][^/]*/|@.*`, ""), ":")[0]
+	repository != lower(repository)
+}
+
+deny contains "[names] Zun stores at most 255 characters" if count(containers[_].workingDir) > 255
+
+deny contains "[names] Zun stores at most 64 KB of a command" if {
+	some container in containers
+	words := array.concat(object.get(container, "command", []), object.get(container, "args", []))
+	count(json.marshal(words)) > 65535
+}
+
+# Without a cluster no Service is known, so only the API server's own variables count, as for Usher.
+deny contains "[names] Zun stores at most 64 KB of variables" if {
+	some container in containers
+	count(json.marshal({variable.name: variable.value | some variable in container.env})) > 65185
+}
+
+ending := regex.find_all_string_submatch_n(`\.([a-z0-9]+)$`, input.request.object.metadata.name, 1)[0][1]
+
+file_endings := {
+	"a", "ai", "au", "avi", "bat", "bin", "bmp", "c", "com", "css", "csv", "dll", "doc", "dot", "eml", "eps",
+	"exe", "gif", "h", "htm", "html", "ico", "jpeg", "jpg", "js", "json", "man", "me", "mjs", "mov", "mp3",
+	"mp4", "mpeg", "ms", "nc", "o", "obj", "org", "pdf", "pl", "png", "ppt", "ps", "py", "pyc", "rdf", "sh",
+	"so", "src", "svg", "tar", "tcl", "tex", "tif", "tiff", "tsv", "txt", "wasm", "wav", "webm", "wsdl",
+	"xls", "xml", "xsl", "zip",
+}
+
+deny contains "[names] Zun looks the capsule up without its file ending" if ending in file_endings
+
+warn contains "[other] Zun may take this for a file ending" if {
+	ending
+	not ending in file_endings
 }
 
 warn contains "[command] Zun runs the image's ENTRYPOINT before it" if containers[_].command
