@@ -96,10 +96,12 @@ def measure_large_cluster():
 
 
 def measure_large_pods():
+    # Zun cannot store arguments of this size, so with that check on Deny no pod would wait for it.
+    policy = _OVERFLOW.replace("provider: Zun", "provider: Zun, checks: {names: Warn}")
     with ControlPlane(NEWEST) as cluster:
         cluster.api.create(zun_node())
         _add_unschedulable_pods(cluster, large_pod(0), LARGE_PODS, ["default"])
-        with serving(_OVERFLOW, "--kubeconfig", cluster.kubeconfig, command="control") as control:
+        with serving(policy, "--kubeconfig", cluster.kubeconfig, command="control") as control:
             eventually(lambda: control.metric("usher_overflow_waiting_pods") == LARGE_PODS - 20, 300, 0.5)
             eventually(lambda: control.metric("usher_overflows_total") == 20)
             what = "The controller's memory with 250 Pending pods of 1 MB"

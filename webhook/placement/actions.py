@@ -1,19 +1,22 @@
 """What one rule does to a draft."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from webhook.common.budget import Budget
 from webhook.placement.draft import Draft, Turn, Unmet
 from webhook.placement.errors import ConflictError
-from webhook.placement.fields import FIELDS, NODE_AFFINITY, TOLERATIONS
+from webhook.placement.fields import ADAPTING_ROUTE_FIELDS, FIELDS, NODE_AFFINITY, ROUTE_FIELDS, TOLERATIONS
 from webhook.placement.routing import cannot_run, check_route, failed_label_check
 from webhook.policy.compiled import Policy
 from webhook.policy.rules import Route, Rule
 from webhook.scheduling.tolerations import may_tolerate
 
+_SETTLED_LAST = frozenset(field for field in FIELDS if field.is_settled_last)
 
-class Effect(NamedTuple):
+
+@dataclass(slots=True)
+class Effect:
     draft: Draft
     caveats: Sequence[str]  # what of the rule does not hold for this pod, and why
     is_idle: bool = False  # None of it holds.
@@ -21,31 +24,32 @@ class Effect(NamedTuple):
 
 def apply_rule(rule: Rule, draft: Draft, earlier: Sequence[Rule]) -> Effect:
     """Raises ConflictError. `earlier` are the rules that made `draft`."""
-    if draft.pod.is_daemon:
+    pod, route = draft.pod, draft.route
+    if pod.is_daemon:
         return _on_daemon_pod(rule, draft, earlier)
-    pod, before = draft.pod, draft
-    caveats: list[str] = []
-    sends_now = None
-    if rule.route and draft.route is None:
-        draft = Draft(pod, draft.merged, rule.route)
-        if not rule.route.is_overflow:
-            check_route(rule.route.pool, pod)
-            sends_now = rule.route
-    elif rule.route and draft.route and _is_overruled(rule.route, draft.route):
+    turn = Turn(rule, draft, earlier, None, [])
+    route_fields: Sequence[object] = ()
+    if rule.route and route is None:
+        route = rule.route
+        if not route.is_overflow:
+            check_route(route.pool, pod)
+            turn.route = route
+            route_fields = ADAPTING_ROUTE_FIELDS if route.pool.adapt else ROUTE_FIELDS
+    elif rule.route and route and _is_overruled(rule.route, route):
         winner = next(other.name for other in earlier if other.route is draft.route)
-        caveats.append(f'its route has no effect, as that of rule "{winner}" comes first')
+        turn.caveats.append(f'its route has no effect, as that of rule "{winner}" comes first')
         if not rule.removal and not any(field.actions(rule) for field in FIELDS):
-            return Effect(draft, caveats, is_idle=True)
-    turn = Turn(rule, before, earlier, sends_now, caveats)
+            return Effect(draft, turn.caveats, is_idle=True)
+    merged = {**draft.merged}
     for field in FIELDS:
-        if (sends_now and field.is_for_routes) or field.actions(rule):
-            draft = draft.with_value(field, field.merge(draft.value(field), turn))
-    route = draft.route
+        if field in route_fields or field.actions(rule):
+            merged[field] = field.merge(merged[field] if field in merged else field.read(pod), turn)
+    after = Draft(pod, merged, route)
     if route and not route.is_overflow:  # Any rule can add a label that the virtual node lacks.
-        failed = failed_label_check(route.pool, pod, draft.value(NODE_AFFINITY).terms, "Deny")
+        failed = failed_label_check(route.pool, pod, after.value(NODE_AFFINITY).terms, "Deny")
         if failed:
             raise ConflictError(cannot_run(route.pool, failed))
-    return Effect(draft, caveats)
+    return Effect(after, turn.caveats)
 
 
 def _is_overruled(route: Route, winner: Route) -> bool:
@@ -72,13 +76,11 @@ def _on_daemon_pod(rule: Rule, draft: Draft, earlier: Sequence[Rule]) -> Effect:
 
 def settled(policy: Policy, draft: Draft) -> Draft:
     """The draft after the last rule and the guard. Returns `draft` itself if no field needs that."""
-    fields = [field for field in draft.merged if field.is_settled_last]
-    if not fields:
+    if _SETTLED_LAST.isdisjoint(draft.merged):
         return draft
-    draft = draft._replace(is_bound_for_virtual_node=_is_bound_for_virtual_node(policy, draft))
-    for field in fields:
-        draft = draft.with_value(field, field.settle(draft.value(field), draft))
-    return draft
+    draft = Draft(draft.pod, draft.merged, draft.route, _is_bound_for_virtual_node(policy, draft))
+    merged = {field: field.settle(value, draft) for field, value in draft.merged.items()}
+    return Draft(draft.pod, merged, draft.route, draft.is_bound_for_virtual_node)
 
 
 def _is_bound_for_virtual_node(policy: Policy, draft: Draft) -> bool:

@@ -93,7 +93,9 @@ class Decision:
         return [rule.name for rule, outcome in self.outcomes if outcome == "applied"]
 
     def warn(self, reason: Reason, text: str) -> None:
-        self.warnings.append(Notice(reason, printable(shortened(text, _LONGEST_WARNING))))
+        if len(text) > _LONGEST_WARNING or not text.isprintable():
+            text = printable(shortened(text, _LONGEST_WARNING))
+        self.warnings.append(Notice(reason, text))
 
     def deny(self, *lines: str) -> None:
         self.denial = shortened("\n".join(map(printable, lines)), _LONGEST_DENIAL)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from webhook.common.json import Json
@@ -28,17 +29,20 @@ class Draft(NamedTuple):
     def adapted_pod(self) -> Subject:
         """The pod as its route's virtual node will get it."""
         route = self.route
-        return route.pool.adapted(self.pod).pod if route and not route.is_overflow else self.pod
+        if route is None or route.is_overflow or not route.pool.adapt:
+            return self.pod
+        return route.pool.adapted(self.pod).pod
 
     def value(self, field: "PodField[T]") -> T:
-        result: T = self.merged[field] if field in self.merged else self.pod.once(field.read)
+        result: T = self.merged[field] if field in self.merged else field.read(self.pod)
         return result
 
     def with_value(self, field: "PodField[T]", value: T) -> "Draft":
         return Draft(self.pod, {**self.merged, field: value}, self.route, self.is_bound_for_virtual_node)
 
 
-class Turn(NamedTuple):
+@dataclass(slots=True)
+class Turn:
     """One rule's turn with a draft."""
 
     rule: Rule
@@ -60,10 +64,8 @@ class PodField(ABC, Generic[T]):
 
     keys: tuple[str, ...]  # in the spec
     is_for_daemon_pods = False  # Their controller has chosen the node, so most fields must stay as they are.
-    is_for_routes = False  # A route changes it too.
-    is_settled_last = (
-        False  # A later rule can undo an earlier one's work, so `settle` and `unmet` are called.
-    )
+    # A later rule can undo an earlier one's work, so `settle` and `unmet` are called.
+    is_settled_last = False
 
     @abstractmethod
     def actions(self, rule: Rule) -> Sequence[str]:

@@ -31,25 +31,47 @@ def place_pod(
 
     `nodes` are those that the caller knows. `user` is the `userInfo` of whoever creates the pod.
     """
+    subject = namespace.subject(pod, nodes, user)
+    if policy.mode == "Disabled" or is_mirror_pod(subject.metadata, user):
+        return _untouched(policy, namespace, explain)
+    candidates, audits = [], False
+    for position in policy.index.positions(subject):
+        rule = policy.rules[position]
+        candidates.append(rule)
+        audits = audits or rule.mode == "Audit"
+    if policy.mode == "Enforce" and not (audits or explain or namespace.team_rules):  # the usual review
+        return run_rules(policy, pod, subject, (), candidates).decision
+    return _place_and_report(policy, pod, namespace, subject, candidates, explain)
 
-    def subject() -> Subject:
-        return namespace.subject(pod, nodes, user)
+
+def _untouched(policy: Policy, namespace: Namespace, explain: bool) -> Decision:
+    why = "the policy is disabled" if policy.mode == "Disabled" else "a mirror pod is never changed"
+    every_rule = [*namespace.team_rules, *policy.rules] if explain else ()
+    return Decision(steps=[Step(rule.name, "disabled", why) for rule in every_rule])
+
+
+def _place_and_report(
+    policy: Policy,
+    pod: Json,
+    namespace: Namespace,
+    subject: Subject,
+    candidates: Sequence[Rule],
+    explain: bool,
+) -> Decision:
+    """Also tells what is in Audit mode, and explains. Each further run starts from a new Subject."""
 
     def run(judged: Subject, modes: Sequence[str]) -> Run:
         team_rules = [rule for rule in namespace.team_rules if rule.mode in modes]
         return run_rules(policy, pod, judged, team_rules, [rule for rule in candidates if rule.mode in modes])
 
-    first = subject()
-    if policy.mode == "Disabled" or is_mirror_pod(first.metadata, user):
-        why = "the policy is disabled" if policy.mode == "Disabled" else "a mirror pod is never changed"
-        every_rule = [*namespace.team_rules, *policy.rules] if explain else ()
-        return Decision(steps=[Step(rule.name, "disabled", why) for rule in every_rule])
-    candidates = [policy.rules[position] for position in policy.index.positions(first)]
+    def anew() -> Subject:
+        return namespace.subject(pod, subject.nodes, subject.user)
+
     enforced = with_audited = None
     try:
-        enforced = run(first, ("Enforce",))
+        enforced = run(subject, ("Enforce",))
         if _any_is_audited(namespace.team_rules) or _any_is_audited(candidates):
-            with_audited = run(subject(), ("Enforce", "Audit"))
+            with_audited = run(anew(), ("Enforce", "Audit"))
         lacks_labels = False
     except NamespaceUnknownError:
         if enforced is None and policy.mode == "Enforce":
@@ -60,7 +82,7 @@ def place_pod(
     decision, audited = auditing.report(policy.mode == "Audit", enforced, with_audited, lacks_labels)
     if explain:
         acts = enforced.acts if enforced and policy.mode == "Enforce" else ()
-        decision.steps = steps_of(subject(), [*namespace.team_rules, *policy.rules], acts, audited)
+        decision.steps = steps_of(anew(), [*namespace.team_rules, *policy.rules], acts, audited)
     return decision
 
 

@@ -12,6 +12,7 @@ from webhook.placement.decision import Namespace, with_message
 from webhook.placement.draft import Draft
 from webhook.placement.errors import NamespaceUnknownError
 from webhook.placement.fields import NODE_AFFINITY, TOLERATIONS
+from webhook.placement.fields.node_affinity import NodeAffinity
 from webhook.placement.routing import cannot_run
 from webhook.policy.compiled import Policy
 from webhook.policy.matchers import any_holds
@@ -109,8 +110,8 @@ def has_nowhere_else(pool: Pool, draft: Draft, objection: Objection | None) -> b
 def kept_off(pool: Pool, draft: Draft) -> Draft:
     affinity = draft.value(NODE_AFFINITY)
     terms = draft.pod.narrowed(affinity.terms, pool.not_here) or affinity.terms
-    required = affinity.required._replace(terms=terms)
-    return draft.with_value(NODE_AFFINITY, affinity._replace(required=required))
+    narrowed = NodeAffinity(terms, affinity.preferred, affinity.ruled_out, affinity.meanings)
+    return draft.with_value(NODE_AFFINITY, narrowed)
 
 
 def _admits(draft: Draft, alternatives: Sequence[Term]) -> bool:

@@ -24,6 +24,8 @@ def pin_of(pod: Subject, terms: Sequence[Term] | None) -> Pin | None:
     """None if the pod can run on nodes that it does not name."""
     if pod.node_name:
         return Pin(frozenset((pod.node_name,)), by_hostname=False)
+    if not pod.selector and terms and terms[0].possible and not terms[0].names_nodes:
+        return None  # Terms are ORed, so one that names no node is enough.
     open_terms = pod.open_terms(terms) if terms and pod.selector else terms or ()
     if names := _allowed_by_all(pod, open_terms, "metadata.name", is_field=True):
         return Pin(names, by_hostname=False)

@@ -1,7 +1,6 @@
 """Adds what a rule requires of the node to a draft, or proves that it would leave the pod no node."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from webhook.common.budget import ADD, COMPARE, JUDGE_KEY, LOOK_UP
 from webhook.common.text import quoted
@@ -16,36 +15,39 @@ from webhook.scheduling.systems import agree_on_os, declared_os, os_requirements
 from webhook.scheduling.terms import Term, is_open
 
 
-class Required(NamedTuple):
-    terms: Sequence[Term] | None  # None: the pod requires nothing
-    ruled_out: frozenset[str] = frozenset()  # nodes that the pod is pinned to, and that a rule excludes
+def with_clause(
+    pod: Subject,
+    before: Sequence[Term] | None,
+    ruled_out: frozenset[str],
+    clause: Clause,
+    earlier: Iterable[Origin],
+) -> tuple[Sequence[Term] | None, frozenset[str]]:
+    """Returns the required terms, and the pinned nodes that are ruled out, once the clause is added.
 
-
-def with_clause(pod: Subject, before: Required, clause: Clause, earlier: Iterable[Origin]) -> Required:
-    """Raises ConflictError. `earlier` has the clauses that are in the draft, and is read at most once."""
+    Raises ConflictError. `earlier` has the clauses that are in the draft, and is read at most once.
+    """
     alternatives = alternatives_of(clause, pod)
     if clause.names_os and (declared := declared_os(pod.spec)):
         alternatives = [term for term in alternatives if agree_on_os((term, declared))]
         if not alternatives:
-            raise ConflictError(conflicts.other_os(clause, pod, before.terms))
+            raise ConflictError(conflicts.other_os(clause, pod, before))
     if pod.is_stranded:
         _check_stranded_pod(pod, clause, alternatives)
-        terms = before.terms
+        terms = before
     elif pod.node_name:
         # It gets no affinity: the kubelet would reject a mismatch, and its controller would try for ever.
-        terms = before.terms
+        terms = before
         if not any(pod.admits(terms, term) for term in alternatives):
             raise ConflictError(conflicts.clash(clause, pod, terms, ()))
-    elif (terms := pod.narrowed(before.terms, alternatives)) is None:
-        raise ConflictError(conflicts.clash(clause, pod, before.terms, earlier))
-    if clause.names_os and not _has_a_system(pod, before.terms, alternatives):
-        raise ConflictError(conflicts.other_os(clause, pod, before.terms))
-    ruled_out = before.ruled_out
+    elif (terms := pod.narrowed(before, alternatives)) is None:
+        raise ConflictError(conflicts.clash(clause, pod, before, earlier))
+    if clause.names_os and not _has_a_system(pod, before, alternatives):
+        raise ConflictError(conflicts.other_os(clause, pod, before))
     if pin := pins.pin_of(pod, terms):
         # The clause itself may be what pins the pod, and then the earlier ones have not seen that node yet.
-        is_new = terms is not before.terms and pin != pins.pin_of(pod, before.terms)
+        is_new = terms is not before and pin != pins.pin_of(pod, before)
         ruled_out = _ruled_out(pod, pin, ruled_out, [*(earlier if is_new else ()), Origin("", clause)])
-    return Required(terms, ruled_out)
+    return terms, ruled_out
 
 
 def _has_a_system(pod: Subject, terms: Sequence[Term] | None, alternatives: Sequence[Term]) -> bool:

@@ -26,7 +26,7 @@ def check_route(pool: Pool, pod: Subject) -> None:
     name = pod.node_name
     if name and pool.node_names and name not in pool.node_names and pod.look_up(name) is None:
         raise ConflictError(f'route sends the pod to "{pool.name}", but its nodeName is {quoted(name)}')
-    if failed := pool.failed_checks(pool.adapted(pod).pod, "Deny"):
+    if failed := pool.failed_checks(pool.adapted(pod).pod if pool.adapt else pod, "Deny"):
         raise ConflictError(cannot_run(pool, failed))
     if (system := pool.provider.system) and not _may_run_on(system, pod):
         asked = asked_os(pod, pod.terms)

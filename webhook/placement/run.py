@@ -1,7 +1,7 @@
 """One run of the rules and the guard over a pod, with every rule that it is given enforced."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from webhook.common.budget import CLUSTER_STEPS, TEAM_STEPS, Budget, TooComplexError
 from webhook.common.json import Json
@@ -20,7 +20,8 @@ from webhook.policy.rules import Rule
 from webhook.scheduling.subject import Subject
 
 
-class Act(NamedTuple):
+@dataclass(slots=True)
+class Act:
     """What a rule that matched, or the guard of a pool, did."""
 
     actor: Rule | Pool
@@ -30,7 +31,8 @@ class Act(NamedTuple):
     removed: Sequence[str] = ()  # in words that can follow "would"
 
 
-class Run(NamedTuple):
+@dataclass(slots=True)
+class Run:
     decision: Decision
     acts: Sequence[Act]
 
@@ -65,7 +67,8 @@ def _run_with_removals(
     while True:
         removals = [rule.removal for rule in removing if rule.removal and rule not in skipped]
         reduced = pod.with_spec(removal.without(pod.spec, removals))
-        decision, acts = _Placement(policy, reduced, skipped).run(raw, team_rules, rules)
+        run = _Placement(policy, reduced, skipped).run(raw, team_rules, rules)
+        decision, acts = run.decision, run.acts
         failed = {
             rule: act.why
             for act in acts
@@ -83,7 +86,7 @@ def _run_with_removals(
 
 def _with_removed(act: Act, pod: Subject) -> Act:
     if act.outcome == "applied" and isinstance(act.actor, Rule) and act.actor.removal:
-        return act._replace(removed=removal.describe(pod.spec, act.actor.removal))
+        return replace(act, removed=removal.describe(pod.spec, act.actor.removal))
     return act
 
 
@@ -148,8 +151,9 @@ class _Placement:
 
     def _apply(self, rule: Rule) -> None:
         before, self._is_stranded = self._draft, self._pod.is_stranded
-        after, caveats, is_idle = apply_rule(rule, before, self._applied)
-        if is_idle:
+        effect = apply_rule(rule, before, self._applied)
+        after, caveats = effect.draft, effect.caveats
+        if effect.is_idle:
             self._acts.append(self._skip(rule, with_message("; ".join(caveats), rule.message)))
             return
         self._draft = after
@@ -176,7 +180,8 @@ class _Placement:
 
     def _guard(self, pool: Pool) -> None:
         draft = self._draft
-        if draft.route and draft.route.pool is pool and not draft.route.is_overflow:
+        route = draft.route
+        if route and route.pool is pool and not route.is_overflow:
             self._warn_of_checks(pool)
             return
         if not guard.may_reach(pool, draft.pod.node_name, draft.value(TOLERATIONS).entries):
@@ -197,7 +202,7 @@ class _Placement:
         failed = pool.failed_checks(draft.adapted_pod, "Warn")
         failed += failed_label_check(pool, draft.pod, draft.value(NODE_AFFINITY).terms, "Warn")
         for failure in failed:
-            self._decision.warn("check", f"{pool.name}: {failure}")
+            self._decision.warn("check", f"{pool.name}: {failure!s}")
 
     def _keep_off(self, pool: Pool, why: str) -> None:
         before, self._draft = self._draft, guard.kept_off(pool, self._draft)
@@ -213,8 +218,13 @@ class _Placement:
         for adaptation in draft.merged.get(ADAPTATIONS, ()):
             decision.warn("adapted", f"{draft.route and draft.route.pool.name}: {adaptation.loss}")
         decision.route = draft.route
-        decision.outcomes = [(act.actor, act.outcome) for act in self._acts if isinstance(act.actor, Rule)]
-        decision.patch = spec_patch(draft) + annotation_patch(raw, decision.applied)
+        applied = []
+        for act in self._acts:
+            if isinstance(act.actor, Rule):
+                decision.outcomes.append((act.actor, act.outcome))
+                if act.outcome == "applied":
+                    applied.append(act.actor.name)
+        decision.patch = spec_patch(draft) + annotation_patch(raw, applied)
 
     def _reviewed(self, act: Act, draft: Draft) -> Act:
         """Whether some actions hold is known only after the last rule, as a later one can overrule them."""

@@ -68,8 +68,11 @@ class Pool:
 
     def failed_checks(self, pod: Subject, level: Level) -> list[FailedCheck]:
         """Those that the pod fails, of the checks that are set to this level."""
-        failures = pod.once(self.provider.failed_checks)
-        return [failure.at_level(level) for failure in failures if self.checks[failure.check] == level]
+        failed = []
+        for failure in pod.once(self.provider.failed_checks):
+            if self.checks[failure.check] == level:
+                failed.append(failure.at_level(level) if failure.can_be_waived else failure)
+        return failed
 
     def adapted(self, pod: Subject) -> Adapted:
         """The pod as it would be if a rule routed it here."""

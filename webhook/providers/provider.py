@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from webhook.common.json import Json
@@ -30,6 +31,9 @@ class FailedCheck(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.check}] {self.field}: {self.effect}; {self.remedy}"
+
+
+_check_of = attrgetter("check")
 
 
 class Adaptation(NamedTuple):
@@ -64,7 +68,7 @@ class Provider:
     def failed_checks(self, pod: Subject) -> list[FailedCheck]:
         """The first failure of each check, which says how many more there are."""
         failures = self.run_checks(pod)
-        if len({failure.check for failure in failures}) == len(failures):
+        if len(set(map(_check_of, failures))) == len(failures):
             return failures
         by_check: dict[str, list[FailedCheck]] = {}
         for failure in failures:

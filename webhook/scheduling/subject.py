@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from webhook.common.budget import Budget
+from webhook.common.budget import UNLIMITED_STEPS, Budget
 from webhook.common.json import EMPTY, Json
 from webhook.scheduling import pods
 from webhook.scheduling.capabilities import UNKNOWN_CLUSTER, Capabilities
@@ -37,15 +37,20 @@ class Subject:
         self.is_daemon = is_daemon_pod(self.metadata, user)
         self.namespace, self.namespace_labels = namespace, namespace_labels
         self.service_links, self.is_exempt, self.capabilities = service_links, is_exempt, capabilities
-        self.budget = Budget.unlimited()  # Admission sets a limit.
+        self.budget = Budget(UNLIMITED_STEPS)  # Admission sets a limit.
         self.unknown_nodes: set[str] = set()
         self.needed_nodes: set[str] = set()  # those of them without which a reservation does not hold
-        self.nodes, self._user = nodes, user
+        self.nodes, self.user = nodes, user
         self._results: dict[object, Any] = {}
+        # Most pods have neither. Saying so here spares them the lock of each cached property.
+        if not self.spec.get("nodeSelector"):
+            self.selector = None
+        if not self.spec.get("affinity"):
+            self.terms, self.is_stranded = None, False
 
     def with_spec(self, spec: Json) -> "Subject":
         """The same pod in the same surroundings, with another spec."""
-        surroundings = (self.namespace, self.namespace_labels, self.service_links, self.nodes, self._user)
+        surroundings = (self.namespace, self.namespace_labels, self.service_links, self.nodes, self.user)
         other = Subject(
             {"metadata": self.metadata, "spec": spec}, *surroundings, self.is_exempt, self.capabilities
         )
@@ -86,7 +91,7 @@ class Subject:
 
     def narrowed(self, terms: Sequence[Term] | None, alternatives: Sequence[Term]) -> Sequence[Term] | None:
         """Terms that also require one of the alternatives. None if no node is left."""
-        limit = max(MAX_TERMS, len(self.terms or ()))
+        limit = max(MAX_TERMS, len(self.terms)) if self.terms else MAX_TERMS
         return narrow(terms, alternatives, self.selector, limit, self.budget)
 
     def admits(self, terms: Sequence[Term] | None, wanted: Term) -> bool:

@@ -14,11 +14,13 @@ from webhook.common.budget import (
     TooComplexError,
 )
 from webhook.common.json import Json
+from webhook.scheduling.names import HOSTNAME
 from webhook.scheduling.requirements import Labels, Requirement, can_hold_together
 
 MAX_TERMS = 256
 _REQUIREMENT_BYTES = 40  # of JSON, without its key and values
 _VALUE_BYTES = 3  # two quotes and a comma
+_NAMING_KEYS = frozenset({("metadata.name", True), (HOSTNAME, False)})
 
 _Groups = dict[tuple[str, bool], list[Requirement]]
 
@@ -26,7 +28,7 @@ _Groups = dict[tuple[str, bool], list[Requirement]]
 class Term:
     """A term as written, so that unknown fields survive, beside its parsed requirements."""
 
-    __slots__ = ("_by_key", "_weight", "possible", "raw", "requirements")
+    __slots__ = ("_by_key", "_weight", "names_nodes", "possible", "raw", "requirements")
 
     def __init__(
         self, raw: Json, requirements: dict[Requirement, Json], by_key: _Groups, possible: bool
@@ -35,6 +37,7 @@ class Term:
         self.requirements = requirements
         self._by_key = by_key
         self.possible = possible
+        self.names_nodes = not _NAMING_KEYS.isdisjoint(by_key)  # to admit them, or to exclude them
         self._weight = 0
 
     @property
@@ -159,9 +162,12 @@ def narrow(
 
     Returns `terms` itself if nothing need change, and None if no node is left.
     """
-    if terms is None:
-        return [each for each in alternatives if is_open(each, fixed, budget)] or None
     result: list[Term] = []
+    if terms is None:
+        for alternative in alternatives:
+            if is_open(alternative, fixed, budget):
+                result.append(alternative)
+        return result or None
     any_open = changed = False
     lookups = sum(LOOK_UP + len(each.requirements) for each in alternatives)
     for term in terms:

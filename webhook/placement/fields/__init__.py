@@ -14,9 +14,11 @@ from webhook.scheduling.subject import Subject
 
 __all__ = [
     "ADAPTATIONS",
+    "ADAPTING_ROUTE_FIELDS",
     "FIELDS",
     "NODE_AFFINITY",
     "PATCHED_KEYS",
+    "ROUTE_FIELDS",
     "TOLERATIONS",
     "changes",
     "gains",
@@ -33,15 +35,18 @@ FIELDS: tuple[PodField[Any], ...] = (
     SCHEDULER,
     ADAPTATIONS,
 )
+# Those that a route changes, and those that it changes if its virtual node has `adapt`.
+ROUTE_FIELDS: tuple[PodField[Any], ...] = (TOLERATIONS, NODE_AFFINITY)
+ADAPTING_ROUTE_FIELDS = (*ROUTE_FIELDS, ADAPTATIONS)
 PATCHED_KEYS = tuple(key for field in FIELDS for key in field.keys)
 
 
 def spec_patch(draft: Draft, prefix: str = "") -> list[Json]:
     """From the pod as it came to the draft. `prefix` is the path of a workload's template."""
-    pod, patch = draft.pod, []
+    pod, merged, patch = draft.pod, draft.merged, []
     for field in FIELDS:
-        if field in draft.merged:
-            patch += field.patch(pod, pod.once(field.read), draft.merged[field])
+        if field in merged:
+            patch += field.patch(pod, field.read(pod), merged[field])
     return [operation | {"path": prefix + operation["path"]} for operation in patch] if prefix else patch
 
 

@@ -13,7 +13,6 @@ Adaptations = Sequence[Adaptation]
 
 class _AdaptationsField(PodField[Adaptations]):
     keys = ()  # Each adaptation knows its own. A pod that lacks one fails a check, which is no drift.
-    is_for_routes = True
 
     def actions(self, rule: Rule) -> Sequence[str]:
         return ()

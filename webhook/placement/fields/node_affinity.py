@@ -1,7 +1,7 @@
 """`spec.affinity.nodeAffinity`: the required terms and the preferred ones."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from webhook.common.budget import BUILD_REQUIREMENT, COPIES_IN_A_STEP, PARSE_VALUE
 from webhook.common.json import EMPTY, Json
@@ -9,7 +9,7 @@ from webhook.common.text import quoted
 from webhook.placement import pins
 from webhook.placement.conflicts import Origin
 from webhook.placement.draft import PodField, Turn, add
-from webhook.placement.requiring import Required, with_clause
+from webhook.placement.requiring import with_clause
 from webhook.placement.variables import filled_term
 from webhook.policy.rules import Clause, Rule
 from webhook.scheduling.names import PREFERRED, REQUIRED
@@ -22,34 +22,35 @@ _MOST_TERMS_SHOWN = 4
 _Meaning = tuple[int | None, frozenset[Requirement]]  # of a preferred term, however it is spelt
 
 
-class NodeAffinity(NamedTuple):
-    required: Required
+@dataclass(slots=True)
+class NodeAffinity:
+    terms: Sequence[Term] | None  # None: the pod requires nothing
     preferred: Sequence[Json]
+    ruled_out: frozenset[str] = frozenset()  # nodes that the pod is pinned to, and that a rule excludes
     meanings: frozenset[_Meaning] | None = None  # of `preferred`, once a rule has needed them
 
-    @property
-    def terms(self) -> Sequence[Term] | None:
-        """None if the pod requires nothing."""
-        return self.required.terms
+
+_NO_AFFINITY = NodeAffinity(None, ())
 
 
 class _NodeAffinityField(PodField[NodeAffinity]):
     keys = ("affinity",)
-    is_for_routes = True
 
     def actions(self, rule: Rule) -> Sequence[str]:
         required = [clause.action for clause in rule.clauses]
         return [*required, "nodeAffinity"] if rule.preferred else required
 
     def read(self, pod: Subject) -> NodeAffinity:
-        return NodeAffinity(Required(pod.terms), node_affinity(pod.spec).get(PREFERRED) or ())
+        if not pod.spec.get("affinity"):
+            return _NO_AFFINITY
+        return NodeAffinity(pod.terms, node_affinity(pod.spec).get(PREFERRED) or ())
 
     def merge(self, value: NodeAffinity, turn: Turn) -> NodeAffinity:
-        pod, rule, required = turn.before.pod, turn.rule, value.required
+        pod, rule, terms, ruled_out = turn.before.pod, turn.rule, value.terms, value.ruled_out
         clauses = (turn.route.clause, *rule.clauses) if turn.route else rule.clauses
         for position, clause in enumerate(clauses):
-            required = with_clause(pod, required, clause, _origins(turn, clauses[:position]))
-        value = NodeAffinity(required, value.preferred, value.meanings)
+            terms, ruled_out = with_clause(pod, terms, ruled_out, clause, _origins(turn, clauses[:position]))
+        value = NodeAffinity(terms, value.preferred, ruled_out, value.meanings)
         if pod.node_name:
             turn.caveats.extend(_unchecked_for_bound_pod(pod, rule, clauses))
         elif rule.preferred and not pod.is_stranded:
@@ -58,17 +59,15 @@ class _NodeAffinityField(PodField[NodeAffinity]):
 
     def patch(self, pod: Subject, before: NodeAffinity, after: NodeAffinity) -> list[Json]:
         changed: Json = {}
+        affinity, path = pod.spec.get("affinity"), "/spec/affinity"
         if after.terms is not before.terms:
-            terms = [term.raw for term in after.terms or ()]
-            changed[REQUIRED] = {
-                **(node_affinity(pod.spec).get(REQUIRED) or EMPTY),
-                "nodeSelectorTerms": terms,
-            }
+            own = node_affinity(pod.spec).get(REQUIRED) if affinity else None
+            required = {"nodeSelectorTerms": [term.raw for term in after.terms or ()]}
+            changed[REQUIRED] = own | required if own else required
         if after.preferred is not before.preferred:
             changed[PREFERRED] = after.preferred
         if not changed:
             return []
-        affinity, path = pod.spec.get("affinity"), "/spec/affinity"
         if affinity is None:
             return [add(path, {"nodeAffinity": changed})]
         if affinity.get("nodeAffinity") is None:
@@ -135,7 +134,7 @@ def _with_preferred(pod: Subject, value: NodeAffinity, wanted: Sequence[Json]) -
             known.add(meaning)
             added.append({"weight": entry["weight"], "preference": term.raw})
     preferred = [*value.preferred, *added] if added else value.preferred
-    return NodeAffinity(value.required, preferred, frozenset(known))
+    return NodeAffinity(value.terms, preferred, value.ruled_out, frozenset(known))
 
 
 def _preference(pod: Subject, entry: Json) -> Term:

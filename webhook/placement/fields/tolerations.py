@@ -5,7 +5,7 @@ entries for `not-ready` and `unreachable` before any webhook runs, so one that i
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from webhook.common.budget import ADD, COMPARE, POINTERS_IN_A_STEP
 from webhook.common.json import Json
@@ -18,9 +18,11 @@ from webhook.scheduling.tolerations import covers, describe, is_from_kubernetes,
 
 _LOST_NODE_KEYS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _USUAL_SECONDS = 300
+_UNINDEXED = 8  # So many entries are quicker to read than to index, and few pods have more.
 
 
-class Tolerations(NamedTuple):
+@dataclass(slots=True)
+class Tolerations:
     entries: Sequence[Json]
     overridden: frozenset[int] = frozenset()  # positions of the API server's entries that a rule has set
 
@@ -28,7 +30,6 @@ class Tolerations(NamedTuple):
 class _TolerationsField(PodField[Tolerations]):
     keys = ("tolerations",)
     is_for_daemon_pods = True
-    is_for_routes = True
 
     def actions(self, rule: Rule) -> Sequence[str]:
         return self.keys if rule.tolerations else ()
@@ -52,12 +53,13 @@ class _TolerationsField(PodField[Tolerations]):
         old, new, path = before.entries, after.entries, "/spec/tolerations"
         if not old:
             return [add(path, new)] if new else []
-        replaced = [
-            {"op": "replace", "path": f"{path}/{position}", "value": new[position]}
-            for position in sorted(after.overridden)
-            if new[position] != old[position]
-        ]
-        return replaced + [add(f"{path}/-", entry) for entry in new[len(old) :]]
+        patch = []
+        for position in sorted(after.overridden):
+            if new[position] != old[position]:
+                patch.append({"op": "replace", "path": f"{path}/{position}", "value": new[position]})
+        for entry in new[len(old) :]:
+            patch.append(add(f"{path}/-", entry))
+        return patch
 
     def describe(self, before: Tolerations, after: Tolerations) -> list[str]:
         old, new = before.entries, after.entries
@@ -84,8 +86,19 @@ def _is_met(wanted: Json, entries: Sequence[Json]) -> bool:
     )
 
 
+def _key_and_value(entry: Json) -> tuple[str, str | None]:
+    """The value is None where any is tolerated."""
+    return entry.get("key") or "", None if entry.get("operator") == "Exists" else entry.get("value") or ""
+
+
+def _covering(new: Json) -> set[tuple[str, str | None]]:
+    """The keys and values of the entries that could cover a toleration."""
+    key, value = _key_and_value(new)
+    return {(key, value), (key, None), ("", None)}
+
+
 class _Index:
-    """Finds the entries that could cover a toleration, or a thousand rules would each look at a thousand.
+    """Finds entries past the first few, or a thousand rules would each look at a thousand.
 
     All drafts of a pod share it, so it may also name positions that a skipped rule had filled. That does
     no harm, as the entries are compared afterwards.
@@ -97,27 +110,30 @@ class _Index:
             self.note(entry, position)
 
     def note(self, entry: Json, position: int) -> None:
-        self._positions.setdefault(self._key_and_value(entry), []).append(position)
+        if position >= _UNINDEXED:
+            self._positions.setdefault(_key_and_value(entry), []).append(position)
 
     def alike(self, entries: Sequence[Json], new: Json) -> list[Json]:
-        key, value = self._key_and_value(new)
-        find = self._positions.get
-        positions = {*find((key, value), ()), *find((key, None), ()), *find(("", None), ())}
+        positions = {position for key in _covering(new) for position in self._positions.get(key, ())}
         return [entries[position] for position in sorted(positions) if position < len(entries)]
 
-    @staticmethod
-    def _key_and_value(entry: Json) -> tuple[str, str | None]:
-        """The value is None where any is tolerated."""
-        return entry.get("key") or "", None if entry.get("operator") == "Exists" else entry.get("value") or ""
+
+def _alike(pod: Subject, entries: Sequence[Json], new: Json) -> list[Json]:
+    """The entries that could cover a toleration, in their order."""
+    keys, alike = (new.get("key"), "", None), []
+    for entry in entries[:_UNINDEXED]:
+        if entry.get("key") in keys and _key_and_value(entry) in _covering(new):
+            alike.append(entry)
+    return alike + pod.once(_Index).alike(entries, new) if len(entries) > _UNINDEXED else alike
 
 
 def _with_toleration(pod: Subject, value: Tolerations, new: Json, caveats: list[str]) -> Tolerations:
-    pod.budget.spend(ADD + len(value.entries) // POINTERS_IN_A_STEP)
-    if new.get("key") in (None, *_LOST_NODE_KEYS):
-        pod.budget.spend(COMPARE * len(value.entries))
+    count, key = len(value.entries), new.get("key")
+    pod.budget.spend(ADD + count // POINTERS_IN_A_STEP)
+    if key is None or key in _LOST_NODE_KEYS:
+        pod.budget.spend(COMPARE * count)
         value = _with_defaults_overridden(pod, value, new)
-    index = pod.once(_Index)
-    if alike := index.alike(value.entries, new):
+    if alike := _alike(pod, value.entries, new):
         pod.budget.spend(COMPARE * len(alike))
         if winner := _earlier_time(alike, new):
             caveats.append(
@@ -126,7 +142,8 @@ def _with_toleration(pod: Subject, value: Tolerations, new: Json, caveats: list[
             )
         if any(covers(entry, new) for entry in alike):
             return value
-    index.note(new, len(value.entries))
+    if count >= _UNINDEXED:
+        pod.once(_Index).note(new, count)
     return Tolerations([*value.entries, new], value.overridden)
 
 

@@ -25,23 +25,22 @@ _DROPPED = {
     "stdin": _NO_TERMINAL,
     "tty": _NO_TERMINAL,
 }
+_is_dropped = _DROPPED.__contains__
 NO_RESTARTS = ("Zun ignores it, so work repeats or never ends", "run Jobs on real nodes")
 _ANONYMOUS = "Zun ignores it and runs the image as it is"
 _REAL_NODE = "run the pod on a real node"
 
 
-def check_container(spec: Json, found: list[FailedCheck]) -> None:
+def check_containers(spec: Json, found: list[FailedCheck]) -> None:
     for index, container in enumerate(spec.get("containers") or ()):
         path = f"spec.containers[{index}]"
-        for field, value in container.items():
-            if value and field in _DROPPED:
+        for field in filter(_is_dropped, container):
+            if container[field]:
                 check, effect, remedy = _DROPPED[field]
                 found.append(FailedCheck(check, f"{path}.{field}", effect, remedy))
-        found += _check_image(container, path)
-        if container.get("restartPolicy") in ("Never", "OnFailure"):
-            found.append(FailedCheck("restart-policy", f"{path}.restartPolicy", *NO_RESTARTS))
+        _check_settings(container, path, found)
         if resources := container.get("resources"):
-            found += check_resource(resources, path, is_sent=True)
+            check_resources(resources, path, found, is_sent=True)
         if security := container.get("securityContext"):
             found += check_security(security, f"{path}.securityContext")
         for port in container.get("ports") or ():
@@ -49,43 +48,41 @@ def check_container(spec: Json, found: list[FailedCheck]) -> None:
                 found.append(FailedCheck("host-access", f"{path}.ports.hostPort", "Zun opens no host port"))
         if container.get("env") or container.get("envFrom"):
             found += _check_env(container, path)
-        if container.get("command") or container.get("args"):
-            found += _check_variable(container, path, spec.get("enableServiceLinks") is not False)
+        for field in ("command", "args"):
+            if (words := container.get(field)) and "$" in (text := "\n".join(words)):
+                found += _check_variables(text, f"{path}.{field}", container, spec)
     # These never run, but their env is resolved and the scheduler counts their requests.
     for index, container in enumerate(spec.get("initContainers") or ()):
         path = f"spec.initContainers[{index}]"
-        found += (each for each in _check_env(container, path) if each.check == "status-env")
-        found += check_resource(container.get("resources") or EMPTY, path, is_sent=False)
+        found += (failure for failure in _check_env(container, path) if failure.check == "status-env")
+        check_resources(container.get("resources") or EMPTY, path, found, is_sent=False)
 
 
-def _check_image(container: Json, path: str) -> Iterator[FailedCheck]:
-    image = container.get("image") or ""
-    if "@" in image:
+def _check_settings(container: Json, path: str, found: list[FailedCheck]) -> None:
+    if "@" in (container.get("image") or ""):
         effect = "Zun's Docker driver pulls the tag, not the digest"
-        yield FailedCheck("image", f"{path}.image", effect, "use a tag that never moves")
+        found.append(FailedCheck("image", f"{path}.image", effect, "use a tag that never moves"))
     if container.get("imagePullPolicy") == "Never":
-        yield FailedCheck(
-            "image", f"{path}.imagePullPolicy", "Zun pulls anyway", "push the image to a registry"
-        )
+        remedy = "push the image to a registry"
+        found.append(FailedCheck("image", f"{path}.imagePullPolicy", "Zun pulls anyway", remedy))
+    if container.get("restartPolicy") in ("Never", "OnFailure"):
+        found.append(FailedCheck("restart-policy", f"{path}.restartPolicy", *NO_RESTARTS))
 
 
-def check_resource(resources: Json, path: str, is_sent: bool) -> Iterator[FailedCheck]:
+def check_resources(resources: Json, path: str, found: list[FailedCheck], is_sent: bool) -> None:
     requests, limits = resources.get("requests") or EMPTY, resources.get("limits") or EMPTY
     if limits and is_sent:
-        effect = "any limit crashes the Zun provider"
-        yield FailedCheck(
-            "limits", f"{path}.resources.limits", effect, "remove it, and any LimitRange default"
-        )
+        effect, remedy = "any limit crashes the Zun provider", "remove it, and any LimitRange default"
+        found.append(FailedCheck("limits", f"{path}.resources.limits", effect, remedy))
     if (requests or limits) and is_sent:
-        yield FailedCheck(
-            "requests", f"{path}.resources.requests", "Zun reserves nothing", "do not rely on them"
-        )
+        effect, remedy = "Zun reserves nothing", "do not rely on them"
+        found.append(FailedCheck("requests", f"{path}.resources.requests", effect, remedy))
     # A limit without a request becomes one.
     for name, quantity in (limits | requests).items():
         if name not in ("cpu", "memory") and not is_zero(quantity):
             effect = "the Zun node has none, so the pod stays Pending"
             kind = "requests" if name in requests else "limits"
-            yield FailedCheck("extended-resources", f"{path}.resources.{kind}[{name}]", effect)
+            found.append(FailedCheck("extended-resources", f"{path}.resources.{kind}[{name}]", effect))
 
 
 def _check_env(container: Json, path: str) -> Iterator[FailedCheck]:
@@ -113,24 +110,21 @@ def _check_env(container: Json, path: str) -> Iterator[FailedCheck]:
             yield FailedCheck("env", f"{path}.envFrom", *in_clear)
 
 
-def _check_variable(container: Json, path: str, has_service_links: bool) -> Iterator[FailedCheck]:
+def _check_variables(text: str, where: str, container: Json, spec: Json) -> Iterator[FailedCheck]:
     """A kubelet expands `$(NAME)` and turns `$$` into `$`. Zun passes both on as they are written."""
-    for field in ("command", "args"):
-        text = "\n".join(container.get(field) or ())
-        if "$" not in text:
-            continue
-        used = set(_VARIABLE.findall(text))
-        declared = {variable.get("name") for variable in container.get("env") or ()}
-        expanded = [name for name in used if name in declared or _is_service_link(name, has_service_links)]
-        where, remedy = f"{path}.{field}", "let a shell expand it"
-        if expanded:
-            yield FailedCheck("command-variables", where, f"Zun does not expand $({min(expanded)})", remedy)
-        elif "" in used:
-            yield FailedCheck(
-                "command-variables", where, "Zun does not turn $$ into $", "write the text without $$"
-            )
-        elif used and container.get("envFrom"):
-            yield FailedCheck("command", where, "Zun does not expand variables from envFrom", remedy)
+    used = set(_VARIABLE.findall(text))
+    declared = {variable.get("name") for variable in container.get("env") or ()}
+    has_service_links = spec.get("enableServiceLinks") is not False
+    expanded = [name for name in used if name in declared or _is_service_link(name, has_service_links)]
+    remedy = "let a shell expand it"
+    if expanded:
+        yield FailedCheck("command-variables", where, f"Zun does not expand $({min(expanded)})", remedy)
+    elif "" in used:
+        yield FailedCheck(
+            "command-variables", where, "Zun does not turn $$ into $", "write the text without $$"
+        )
+    elif used and container.get("envFrom"):
+        yield FailedCheck("command", where, "Zun does not expand variables from envFrom", remedy)
 
 
 def _is_service_link(name: str, has_service_links: bool) -> bool:

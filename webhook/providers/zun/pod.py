@@ -7,8 +7,8 @@ from webhook.common.json import EMPTY, Json
 from webhook.providers.provider import FailedCheck
 from webhook.providers.zun.containers import (
     NO_RESTARTS,
-    check_container,
-    check_resource,
+    check_containers,
+    check_resources,
     check_security,
 )
 from webhook.providers.zun.storage import check_storage
@@ -50,23 +50,24 @@ _DROPPED = {
     "readinessGates": ("other", "the provider overwrites the status, gates too", "do not rely on them"),
     "ephemeralContainers": ("other", "Zun never runs them", "debug on a real node"),
 }
+_is_dropped = _DROPPED.__contains__
 
 
 def check_pod(pod: Subject) -> list[FailedCheck]:
     """Every check but `node-labels`, which judges the patched affinity."""
     metadata, spec = pod.metadata, pod.spec
     found: list[FailedCheck] = []
-    for field, value in spec.items():
-        if value and field in _DROPPED:
+    for field in filter(_is_dropped, spec):
+        if spec[field]:
             check, effect, remedy = _DROPPED[field]
             found.append(FailedCheck(check, f"spec.{field}", effect, remedy))
     found += _check_settings(metadata, spec)
     if security := spec.get("securityContext"):
         found += check_security(security, "spec.securityContext")
     if resources := spec.get("resources"):
-        found += check_resource(resources, "spec", is_sent=False)
-    check_container(spec, found)
-    found += check_storage(pod)
+        check_resources(resources, "spec", found, is_sent=False)
+    check_containers(spec, found)
+    check_storage(pod, found)
     if volumes := spec.get("volumes"):
         found += _check_volume(volumes, spec)
     return found

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from webhook.common.json import Json
 from webhook.providers.provider import FailedCheck
@@ -14,7 +14,9 @@ _MAX_COLUMN = 255
 # Zun keeps a container's variables in one TEXT column, as JSON, and its command in another.
 MAX_TEXT_BYTES = 65_535
 _KUBERNETES_LINKS = 350  # the bytes of the variables that every container gets for the API server's Service
-_SURELY_FITS = MAX_TEXT_BYTES // 32  # characters, however much JSON needs for each and around it
+# Writing JSON is slow, so these first bound its size from above.
+_MOST_BYTES = 12  # for one character, as two escapes
+_FRAME = 16  # around one word, or one variable
 # Zun's schema looks for two adjacent name characters anywhere in the image.
 _IMAGE_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]")
 # Zun's web framework takes a file ending off a name that it looks up. Which it knows depends on the host's
@@ -26,18 +28,18 @@ _FILE_ENDINGS = frozenset(
 )
 
 
-def check_storage(pod: Subject) -> Iterator[FailedCheck]:
+def check_storage(pod: Subject, found: list[FailedCheck]) -> None:
     spec, name = pod.spec, pod.metadata.get("name") or ""
     if len(pod.namespace) + 1 + len(name) > _MAX_CAPSULE_NAME:
         effect = f"with the namespace it passes the {_MAX_CAPSULE_NAME} characters that Zun can store"
-        yield FailedCheck("names", "metadata.name", effect, "shorten it")
+        found.append(FailedCheck("names", "metadata.name", effect, "shorten it"))
     if "." in name:
-        yield from _check_ending(name.rpartition(".")[2])
+        found += _check_ending(name.rpartition(".")[2])
     service_links = 0 if spec.get("enableServiceLinks") is False else pod.service_links
     for index, container in enumerate(spec.get("containers") or ()):
         for field, effect, remedy in _container_problems(container, service_links):
             path = field if field.startswith("spec.") else f"spec.containers[{index}].{field}"
-            yield FailedCheck("names", path, effect, remedy)
+            found.append(FailedCheck("names", path, effect, remedy))
 
 
 def _check_ending(ending: str) -> Iterator[FailedCheck]:
@@ -63,14 +65,14 @@ def _container_problems(container: Json, service_links: int) -> Iterator[tuple[s
         yield "workingDir", f"Zun stores at most {_MAX_COLUMN} characters", "shorten it"
     too_long = "Zun stores at most 64 KB of them, so the pod stays Pending"
     words = [*(container.get("command") or ()), *(container.get("args") or ())]
-    if (
-        words
-        and sum(len(word) + 1 for word in words) > _SURELY_FITS
-        and len(json.dumps(words)) > MAX_TEXT_BYTES
+    if len("".join(words)) * _MOST_BYTES + len(words) * _FRAME > MAX_TEXT_BYTES and (
+        len(json.dumps(words)) > MAX_TEXT_BYTES
     ):
         yield "args" if container.get("args") else "command", too_long, "put the text into the image"
-    room = MAX_TEXT_BYTES - _KUBERNETES_LINKS
-    own = _variable_bytes(container["env"]) if container.get("env") else 0
+    env, room = container.get("env") or (), MAX_TEXT_BYTES - _KUBERNETES_LINKS
+    if _most_variable_bytes(env) + service_links <= room:
+        return
+    own = _variable_bytes(env) if env else 0
     if own > room:
         yield "env", too_long, "put the text into the image"
     elif own + service_links > room:
@@ -86,6 +88,14 @@ def _has_capitals_in_repository(image: str) -> bool:
     return repository != repository.lower()
 
 
-def _variable_bytes(env: list[Json]) -> int:
+def _most_variable_bytes(env: Sequence[Json]) -> int:
+    characters = 0
+    for variable in env:
+        if value := variable.get("value"):
+            characters += len(f"{variable.get('name')}{value}")
+    return characters * _MOST_BYTES + len(env) * _FRAME
+
+
+def _variable_bytes(env: Sequence[Json]) -> int:
     """As Zun stores them. A value that comes from a ConfigMap or a Secret cannot be counted."""
     return len(json.dumps({each.get("name"): each["value"] for each in env if each.get("value")}))
