@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import requests
 
 from benchmarks.samples import compact
-from tests.nodes.kubelet import booted_node
 from tests.support.api import Api, collection
+from tests.support.kubelet import booted_node
 from tests.support.waiting import eventually
 from webhook.scheduling.names import HOSTNAME
 

@@ -38,6 +38,7 @@ class Connection(web.RequestHandler):
         self._since_progress = 0
         self._last_head = 0
         self._unsent = 0
+        self._is_paused = False  # by aiohttp, or for the budget
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -52,7 +53,7 @@ class Connection(web.RequestHandler):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if not data:  # aiohttp's own call, after each read of a body
+        if not data:  # aiohttp's own call, when it reads on after a pause
             super().data_received(data)
             return
         account, budget, size = self.account, self._budget, len(data)
@@ -65,8 +66,19 @@ class Connection(web.RequestHandler):
             account.since, self._since_progress = budget.clock, 0
         super().data_received(data)
         if budget.used > LIMIT and self._received > _ALWAYS_READ and self.transport:
+            self._is_paused = True
             self.transport.pause_reading()
             budget.call_when_within_limit(self._read_on)
+
+    def pause_reading(self) -> None:
+        self._is_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this twice for each body, and would run its parser though nothing was held back."""
+        if self._is_paused:
+            self._is_paused = not resume_parser  # The parser may still hold bytes.
+            super().resume_reading(resume_parser)
 
     def pause_writing(self) -> None:
         super().pause_writing()
