@@ -4,14 +4,14 @@ import json
 from collections import Counter
 
 from benchmarks import samples
-from benchmarks.clusters import create_all, in_parallel, namespace
+from benchmarks.clusters import create_all, in_parallel
 from benchmarks.figures import Figure
 from benchmarks.processes import run_command
 from tests.support.binaries import NEWEST
 from tests.support.control_plane import ControlPlane
 from tests.support.helm import NAMESPACE
 from tests.support.lab import Lab
-from tests.support.objects import manifest, node, zun_node
+from tests.support.objects import manifest, namespace, node, zun_node
 
 _WORKLOADS, _REPLICAS, _NAMESPACES, _NODES = 1000, 10, 100, 250
 _POLICY = {

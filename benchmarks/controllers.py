@@ -6,7 +6,7 @@ from functools import partial
 import yaml
 
 from benchmarks import samples
-from benchmarks.clusters import add_cloud_nodes, cloud_node, copy_of, create_all, namespace, store_all
+from benchmarks.clusters import add_cloud_nodes, cloud_node, create_all, node_name, store_copies
 from benchmarks.figures import Figure
 from benchmarks.processes import peak_mebibytes, seconds_until, serving
 from tests.support.binaries import NEWEST
@@ -19,14 +19,14 @@ from tests.support.kubelet import (
     ready_status,
     startup_taint,
 )
-from tests.support.objects import pod, zun_node
+from tests.support.objects import namespace, pod, zun_node
 from tests.support.overflow import LARGE_PODS, add_unschedulable, large_pod
 from tests.support.relay import Link
 from tests.support.waiting import eventually
 
 _PODS, _NODES = 10_000, 1000
 _MANY_PODS, _MANY_NODES = 30_000, 5000
-_SHOPS = [f"shop-{number}" for number in range(100)]
+_SHOPS = [f"shop-{number:02}" for number in range(100)]
 _OVERFLOW = """\
 virtualNodes:
   zun: {provider: Zun, maxOverflowPods: 20}
@@ -53,8 +53,9 @@ def _add_unschedulable_pods(cluster, made, count, spaces):
     add_unschedulable(cluster.api, made, spaces[0])
     (listed,) = cluster.api.list("pods", spaces[0])
     stored = cluster.api.get("pods", listed["metadata"]["name"], spaces[0])
-    prefix = made["metadata"].get("generateName", "pod-")
-    store_all(cluster, [copy_of(stored, f"{prefix}{n:05}", spaces[n % len(spaces)]) for n in range(1, count)])
+    name = stored["metadata"]["name"]
+    renamings = [{name: f"{name[:-5]}{n:05}", spaces[0]: spaces[n % len(spaces)]} for n in range(1, count)]
+    store_copies(cluster, stored, renamings)
 
 
 def measure_large_cluster():
@@ -75,17 +76,14 @@ def measure_large_cluster():
             return counts == [pods, nodes]
 
         add_cloud_nodes(cluster, _MANY_NODES, [startup_taint("disk")])
-        init_pod = add_init_pod("node-0")
-        copies = [copy_of(init_pod, f"node-{number}") for number in range(1, _MANY_NODES)]
-        for copy in copies:
-            copy["spec"] = copy["spec"] | {"nodeName": copy["metadata"]["name"]}
-        store_all(cluster, copies)
+        renamings = [{node_name(0): node_name(number)} for number in range(1, _MANY_NODES)]
+        store_copies(cluster, add_init_pod(node_name(0)), renamings)
         _add_unschedulable_pods(cluster, _padded(samples.pod()), _MANY_PODS - _MANY_NODES, _SHOPS)
         with serving(policy, "--kubeconfig", link.kubeconfig, command="control") as control:
             eventually(lambda: has_caught_up(control, waiting, _MANY_NODES), 900, 1)
             link.cut()  # A watch that fails is followed by a list.
             cluster.api.create(cloud_node(_MANY_NODES, [startup_taint("disk")]))
-            add_init_pod(f"node-{_MANY_NODES}")
+            add_init_pod(node_name(_MANY_NODES))
             add_unschedulable(cluster.api, _padded(samples.pod()), _SHOPS[0])
             link.mend()
             eventually(lambda: has_caught_up(control, waiting + 1, _MANY_NODES + 1), 900, 1)
@@ -100,7 +98,7 @@ def measure_large_pods():
     policy = _OVERFLOW.replace("provider: Zun", "provider: Zun, checks: {names: Warn}")
     with ControlPlane(NEWEST) as cluster:
         cluster.api.create(zun_node())
-        _add_unschedulable_pods(cluster, large_pod(0), LARGE_PODS, ["default"])
+        _add_unschedulable_pods(cluster, large_pod("00000"), LARGE_PODS, ["default"])
         with serving(policy, "--kubeconfig", cluster.kubeconfig, command="control") as control:
             eventually(lambda: control.metric("usher_overflow_waiting_pods") == LARGE_PODS - 20, 300, 0.5)
             eventually(lambda: control.metric("usher_overflows_total") == 20)
@@ -115,8 +113,8 @@ def _padded(made):
     return made
 
 
-def _init_pod(daemon_set, node_name):
-    made = pod(node_name, {"app": "disk"}, "DaemonSet", nodeName=node_name)
+def _init_pod(daemon_set, node):
+    made = pod(node, {"app": "disk"}, "DaemonSet", nodeName=node)
     made["metadata"] |= {"namespace": "default", "generateName": "disk-"}
     made["metadata"]["ownerReferences"][0] |= {"name": "disk", "uid": daemon_set["metadata"]["uid"]}
     return made

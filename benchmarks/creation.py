@@ -8,12 +8,11 @@ import time
 import yaml
 
 from benchmarks import samples
-from benchmarks.clusters import namespace
 from benchmarks.contenders import HERE, OPA, USHER, webhooks
 from benchmarks.figures import TIMES, Figure
 from tests.support.binaries import NEWEST
 from tests.support.control_plane import ControlPlane
-from tests.support.objects import expression
+from tests.support.objects import expression, namespace
 from tests.support.registration import configurations
 from tests.support.waiting import eventually
 

@@ -1,7 +1,7 @@
 """A review with a reservation, a spread and a priority, beside OPA, in a cluster of 5,000 nodes."""
 
 from benchmarks import samples
-from benchmarks.clusters import add_cloud_nodes, namespace
+from benchmarks.clusters import add_cloud_nodes, node_name
 from benchmarks.contenders import opa
 from benchmarks.figures import Figure
 from benchmarks.load import Load, admitted, interleaved
@@ -9,7 +9,7 @@ from benchmarks.processes import peak_mebibytes, serving
 from benchmarks.sizes import compared
 from tests.support.binaries import NEWEST
 from tests.support.control_plane import ControlPlane
-from tests.support.objects import affinity, container, expression, node, term
+from tests.support.objects import affinity, container, expression, namespace, node, priority_class, term
 from tests.support.waiting import eventually
 
 _NODES = 5000
@@ -26,12 +26,6 @@ rules:
     topologySpreadConstraints: [{{topologyKey: topology.kubernetes.io/zone}}]
     priorityClassName: standard
 """
-_CLASS = {
-    "apiVersion": "scheduling.k8s.io/v1",
-    "kind": "PriorityClass",
-    "metadata": {"name": "standard"},
-    "value": 1000,
-}
 _OWN_SPREAD = {"topologyKey": "rack", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
 # Fields of the spec for which OPA must also give the same pod.
 _VARIANTS = (
@@ -47,7 +41,7 @@ _VARIANTS = (
 
 def measure():
     with ControlPlane(NEWEST) as cluster:
-        cluster.api.request("POST", "apis/scheduling.k8s.io/v1/priorityclasses", json=_CLASS)
+        cluster.api.create(priority_class("standard", 1000))
         cluster.api.create(namespace("shop"))
         cluster.api.create(node("gpu-0", {"pool": "gpu"}, [{"key": _GPU, "effect": "NoSchedule"}]))
         add_cloud_nodes(cluster, _NODES - 1)
@@ -84,6 +78,6 @@ def _compare_pods(usher, rival):
 def _ask_about_every_node(usher):
     """A replica reads a node only for a pod that names it."""
     assert admitted(usher, _review(nodeName="gpu-0"))[0] is None
-    reviews = [_review(nodeName=f"node-{number}") for number in range(_NODES - 1)]
+    reviews = [_review(nodeName=node_name(number)) for number in range(_NODES - 1)]
     left = iter(reviews)
     Load(usher, *reviews).run_while(lambda: next(left, None), connections=4)

@@ -5,7 +5,7 @@ import time
 import yaml
 
 from benchmarks import samples
-from benchmarks.clusters import NAME, create_all, namespace, policy_configmap
+from benchmarks.clusters import NAME, create_all, policy_configmap
 from benchmarks.figures import Figure
 from benchmarks.load import Load, admitted, interleaved
 from benchmarks.processes import peak_mebibytes, seconds_until
@@ -13,6 +13,7 @@ from benchmarks.sizes import compared
 from tests.support.binaries import NEWEST
 from tests.support.control_plane import ControlPlane
 from tests.support.helm import CHART
+from tests.support.objects import namespace
 from tests.support.registration import configurations
 from tests.support.usher import Usher
 from tests.support.waiting import eventually

@@ -8,12 +8,12 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import samples
-from benchmarks.clusters import namespace
 from benchmarks.figures import TIMES, Figure, microseconds
 from benchmarks.load import Load, admitted, cpu, cpu_ratio, interleaved
 from benchmarks.processes import peak_mebibytes, run_command, serving
 from tests.support.binaries import NEWEST
 from tests.support.control_plane import ControlPlane
+from tests.support.objects import namespace
 from tests.support.waiting import eventually
 from webhook.placement.decision import Namespace
 from webhook.placement.engine import place_pod
