@@ -7,5 +7,5 @@ OBEYED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def escaped(text: str) -> str:
-    """`text` must have them only inside double quotes. Its meaning stays."""
+    """Returns JSON or YAML with those characters escaped. It must have them only inside double quotes."""
     return OBEYED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -10,7 +10,12 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 def literal_prefix(pattern: str) -> str:
+    """Returns what comes before the first wildcard."""
     return _WILDCARD.split(pattern, maxsplit=1)[0]
+
+
+def _is_only_a_prefix(pattern: str) -> bool:
+    return pattern == literal_prefix(pattern) + "*"
 
 
 class Globs:
@@ -18,14 +23,14 @@ class Globs:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
-        self._exact = frozenset(each for each in self.patterns if literal_prefix(each) == each)
-        wild = [each for each in self.patterns if each not in self._exact]
+        self._exact = frozenset(text for text in self.patterns if literal_prefix(text) == text)
+        wild = [pattern for pattern in self.patterns if pattern not in self._exact]
         self._wildcard_length = sum(map(len, wild))
         # Most patterns are `text*`, and need no regular expression.
-        self._prefixes = tuple(each[:-1] for each in wild if literal_prefix(each) + "*" == each)
+        self._prefixes = tuple(pattern[:-1] for pattern in wild if _is_only_a_prefix(pattern))
         # fnmatch emits atomic groups, so no pattern backtracks exponentially.
         self._expressions = tuple(
-            re.compile(fnmatch.translate(each)) for each in wild if literal_prefix(each) + "*" != each
+            re.compile(fnmatch.translate(pattern)) for pattern in wild if not _is_only_a_prefix(pattern)
         )
 
     def match(self, text: str) -> bool:

@@ -13,10 +13,10 @@ _DISTINGUISHING = re.compile(
 
 
 def printable(text: str) -> str:
-    """Control characters as escapes. Terminals obey them, and the API server drops such a warning."""
+    """Escapes control characters. Terminals obey them, and the API server drops a warning that has one."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def shortened(text: str, length: int) -> str:

@@ -23,22 +23,24 @@ class Change:
         self.taints = list(node.taints)
         self.events: list[Event] = []  # about this change: recorded once it is made
         self.troubles: list[Event] = []  # about a lasting state: recorded when it begins
-        self.due: float | None = None  # when time alone will call for another look
+        self.due: float | None = None  # when to look at the node again, even if it does not change
 
     def label(self, key: str, value: str | None) -> bool:
         """Sets the label, or removes it for None. Returns whether that is a change."""
-        if differs := self.node.labels.get(key) != value:
+        differs = self.node.labels.get(key) != value
+        if differs:
             self.labels[key] = value
         return differs
 
     def remember(self, key: str, record: InitRecord | Stability) -> None:
-        # Compared by meaning, so that keys of a later release cause no write.
+        """Stores the record in an annotation, or removes the annotation if the record is empty."""
+        # The parsed records are compared, so that keys which a later release has added cause no write.
         text, stored = written(record), self.node.records.get(key)
         if record != record.parse(stored) or (text is None and stored is not None):
             self.annotations[key] = text
 
     def taint(self, text: str) -> None:
-        """Always as NoSchedule, whatever the node came with: NoExecute would evict its pods."""
+        """Adds `key` or `key=value`. The effect is always NoSchedule, as NoExecute would evict pods."""
         key, _, value = text.partition("=")
         if not any(_holds_pods_back(taint, key) for taint in self.taints):
             self.taints.append({"key": key, **({"value": value} if value else {}), "effect": "NoSchedule"})
@@ -55,7 +57,7 @@ class Change:
         self.due = when if self.due is None else min(self.due, when)
 
     def patch(self) -> Json | None:
-        """One merge patch, which the API server refuses if the node has changed since it was read."""
+        """Returns one merge patch, which the API server refuses if the node has changed meanwhile."""
         spec = {"spec": {"taints": self.taints or None}} if self.taints != self.node.taints else {}
         maps = {"labels": self.labels, "annotations": self.annotations}
         metadata = {key: value for key, value in maps.items() if value}

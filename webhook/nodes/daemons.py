@@ -18,7 +18,7 @@ _STARTING = (None, "ContainerCreating", "PodInitializing")
 class InitPod(NamedTuple):
     name: str
     node: str
-    ready: str | None  # tells this Ready transition from every other
+    ready: str | None  # `<uid>@<time>` of its turning Ready, or None while it is not Ready
     failure: str | None
 
 
@@ -36,12 +36,13 @@ class DaemonSet(NamedTuple):
         return cls(raw["metadata"]["name"], raw["metadata"]["uid"], selector, placement)
 
     def selects(self, node: Node) -> bool:
-        """Whether the node should get a pod. Kubernetes' own taints come and go, so they do not count."""
+        """Returns whether the node should get a pod. Kubernetes' own taints pass, so they do not count."""
         lasting = [taint for taint in node.taints if not is_from_kubernetes(taint)]
         pod = Subject({"spec": self.placement})
         return not fit.obstacles(pod, node._replace(taints=lasting, is_cordoned=False))
 
     def own_pod(self, raw: Json) -> InitPod | None:
+        """Returns the pod if this DaemonSet made it, it is on a node, and it is not being deleted."""
         metadata, node = raw["metadata"], raw["spec"].get("nodeName")
         # A DaemonSet adopts any pod that has its labels, so the owner alone does not show who made it.
         is_own = (controller_of(metadata) or EMPTY).get("uid") == self.uid
@@ -61,17 +62,20 @@ class Daemons(NamedTuple):
 
 
 def required_inits(pod: Json) -> frozenset[str]:
-    """The inits whose label the pod's affinity or nodeSelector asks for."""
-    terms = [*(required_terms(pod["spec"]) or ()), *filter(None, [selector_term(pod["spec"])])]
+    """Returns the inits whose label the pod's affinity or nodeSelector asks for."""
+    terms = list(required_terms(pod["spec"]) or ())
+    if selector := selector_term(pod["spec"]):
+        terms.append(selector)
     return frozenset(
-        each.key.removeprefix(INIT_LABEL_PREFIX)
+        requirement.key.removeprefix(INIT_LABEL_PREFIX)
         for term in terms
-        for each in term.requirements
-        if each.key.startswith(INIT_LABEL_PREFIX) and not each.admits(None)
+        for requirement in term.requirements
+        if requirement.key.startswith(INIT_LABEL_PREFIX) and not requirement.admits(None)
     )
 
 
 def _failure(status: Json) -> str | None:
+    """Returns why the pod is failing, or None if it is only starting."""
     for container in (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())):
         if container.get("ready"):
             continue
@@ -81,4 +85,6 @@ def _failure(status: Json) -> str | None:
             return f"exit status {ended['exitCode']}"
         if (reason := (state.get("waiting") or EMPTY).get("reason")) not in _STARTING:
             return str(reason)
-    return (status.get("reason") or "Failed") if status.get("phase") == "Failed" else None
+    if status.get("phase") == "Failed":
+        return status.get("reason") or "Failed"
+    return None

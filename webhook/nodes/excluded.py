@@ -9,7 +9,7 @@ from webhook.policy.compiled import Policy
 
 
 def exclusions(policy: Policy) -> dict[str, Globs]:
-    """Those in force, by rule."""
+    """Returns the `excludeNodes` of each rule that is enforced, by the rule's name."""
     return {
         rule.name: rule.exclude_nodes
         for rule in policy.rules
@@ -18,7 +18,9 @@ def exclusions(policy: Policy) -> dict[str, Globs]:
 
 
 def keep_exclusions(change: Change, in_force: Mapping[str, Globs]) -> None:
+    """Gives the node a label for each rule that excludes it, and removes those of other rules."""
     node = change.node
     wanted = {EXCLUDED_LABEL_PREFIX + rule for rule, globs in in_force.items() if globs.match(node.name)}
-    for key in wanted.union(key for key in node.labels if key.startswith(EXCLUDED_LABEL_PREFIX)):
+    present = {key for key in node.labels if key.startswith(EXCLUDED_LABEL_PREFIX)}
+    for key in wanted | present:
         change.label(key, "true" if key in wanted else None)

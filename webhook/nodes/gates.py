@@ -1,4 +1,7 @@
-"""The gate of each init on one node: its label, its startup taint and its record."""
+"""The gate of each init on one node.
+
+A gate is shut while the init is not done: the node lacks the init's label, and keeps its startup taint.
+"""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -28,10 +31,10 @@ def keep_gates(
     retired: Mapping[str, bool],
     now: float,
 ) -> dict[str, Gate]:
-    """The gates of the inits that concern this node.
+    """Adds to `change` what each init needs on the node, and returns the gates of those that run there.
 
-    `retired` says of inits that have left the policy whether a pod still requires them. An init that is
-    in neither mapping is not known yet, and its label stays as it is.
+    `retired` has the inits that have left the policy, and says for each whether a pod still requires it.
+    An init that is in neither `daemons` nor `retired` has not been read yet, and keeps its label.
     """
     node, gates = change.node, {}
     is_virtual = policy.is_virtual(node)
@@ -46,13 +49,12 @@ def keep_gates(
             gates[name] = gate
             if gate.waiting is not None:
                 held.add(init.startup_taint)
-    marked = marked_inits(node)
     for name in retired.keys() - policy.node_inits.keys():
         change.label(INIT_LABEL_PREFIX + name, INIT_DONE if retired[name] else None)
         change.remember(INIT_ANNOTATION_PREFIX + name, InitRecord())
-    keys = {init.startup_taint for init in policy.node_inits.values()}
-    keys |= {init_record(node, name).taint_key for name in marked}
-    for key in filter(None, keys - held):
+    startup_taints = {init.startup_taint for init in policy.node_inits.values()}
+    startup_taints |= {init_record(node, name).taint_key for name in marked_inits(node)}
+    for key in filter(None, startup_taints - held):
         change.untaint(key)
     return gates
 
@@ -73,6 +75,7 @@ def taints_refused(change: Change, answer: str) -> Event:
 def _keep_gate(
     change: Change, init: NodeInit, daemons: Daemons, is_enforced: bool, now: float
 ) -> Gate | None:
+    """Opens or shuts one gate. Returns None if the init neither ran on this node nor is meant to."""
     node, label = change.node, INIT_LABEL_PREFIX + init.name
     before = init_record(node, init.name)
     record, is_done = _progress(node, init, before, daemons)
@@ -96,7 +99,9 @@ def _keep_gate(
     if not is_done and not is_awaited:
         return None
     is_failing = _note_troubles(change, init, daemons, waiting, now)
-    return Gate("failing" if is_failing else "done" if is_done else "waiting", waiting)
+    if is_failing:
+        return Gate("failing", waiting)
+    return Gate("done" if is_done else "waiting", waiting)
 
 
 def _has_rebooted(node: Node, record: InitRecord) -> bool:
@@ -104,19 +109,23 @@ def _has_rebooted(node: Node, record: InitRecord) -> bool:
 
 
 def _progress(node: Node, init: NodeInit, record: InitRecord, daemons: Daemons) -> tuple[InitRecord, bool]:
-    """The record brought up to date, and whether the init is done."""
+    """Returns the record brought up to date, and whether the init is done."""
     ready = tuple(sorted(pod.ready for pod in daemons.pods if pod.ready))
     if _has_rebooted(node, record):
-        if set(ready) <= set(record.ready):  # A pod's status outlives the boot that it describes.
+        # A pod may still show Ready from before the reboot. Only a Ready that is not on record counts.
+        if set(ready) <= set(record.ready):
             return record._replace(ready=ready), False
     elif not ready:
         return record, init.track == "Boot" and record.boot is not None
-    # Every later Ready is noted too, such as a rollout's, or it would pass for new after a reboot.
+    # Every Ready is recorded, a rollout's too, so that none is taken for a new one after a reboot.
     return record._replace(boot=node.boot or record.boot or "", ready=ready), True
 
 
 def _note_troubles(change: Change, init: NodeInit, daemons: Daemons, waiting: int | None, now: float) -> bool:
-    """Whether its pod is failing, as a new version's may be behind an open gate."""
+    """Notes the init's troubles, and returns whether its pod is failing.
+
+    That can happen after the init is done, when a rollout brings a new version.
+    """
     subject, daemon_set = f'The init "{init.name}"', f"{init.namespace}/{init.daemon_set}"
     failing = next((pod for pod in daemons.pods if pod.failure), None)
     if failing:

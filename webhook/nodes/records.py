@@ -41,7 +41,7 @@ class Stability(NamedTuple):
     ready: str | None = None  # the Ready condition's lastTransitionTime, while the node is Ready
     since: int | None = None  # when that was first seen
     flaps: tuple[int, ...] = ()  # when the node stopped being Ready
-    unstable: bool = False  # whether or not maxShare and the mode let it be labelled
+    unstable: bool = False  # true even where maxShare or the mode keeps the label off
 
     @classmethod
     def parse(cls, text: str | None) -> "Stability":
@@ -55,13 +55,13 @@ def init_record(node: Node, init: str) -> InitRecord:
 
 
 def marked_inits(node: Node) -> set[str]:
-    """The inits that have left a label or a record on the node."""
+    """Returns the inits that have left a label or a record on the node."""
     places = ((INIT_LABEL_PREFIX, node.labels), (INIT_ANNOTATION_PREFIX, node.records))
     return {key.removeprefix(prefix) for prefix, keys in places for key in keys if key.startswith(prefix)}
 
 
 def written(record: InitRecord | Stability) -> str | None:
-    """None where there is nothing to remember."""
+    """Returns the annotation's text, or None if every field has its default."""
     defaults = record._field_defaults
     fields = {key: value for key, value in record._asdict().items() if value != defaults[key]}
     return orjson.dumps(fields).decode() if fields else None
@@ -81,4 +81,4 @@ def _one(raw: Json, key: str, kind: type[T]) -> T | None:
 
 
 def _many(raw: Json, key: str, kind: type[T]) -> tuple[T, ...]:
-    return tuple(each for each in _one(raw, key, list) or () if type(each) is kind)
+    return tuple(item for item in _one(raw, key, list) or () if type(item) is kind)

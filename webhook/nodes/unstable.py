@@ -16,7 +16,7 @@ def stability_of(node: Node) -> Stability:
 
 
 def keep_stability(change: Change, settings: UnstableNodes | None, may_mark: bool, now: float) -> None:
-    """Without settings the node is not judged, and loses its label and history."""
+    """Updates the node's record of flaps and its label. Without settings it removes both."""
     before = stability_of(change.node)
     record = _judged(change.node, before, settings, now) if settings else Stability()
     change.remember(STABILITY_ANNOTATION, record)
@@ -35,16 +35,18 @@ def keep_stability(change: Change, settings: UnstableNodes | None, may_mark: boo
 
 
 def share_out(unstable: Set[str], marked: Set[str], nodes: int, max_percent: float) -> set[str]:
-    """The unstable nodes that may be marked. Those that are keep their turn, so that no label wanders."""
+    """Returns the unstable nodes that maxShare allows to be marked. Those marked already come first."""
     in_turn = sorted(unstable, key=lambda name: (name not in marked, name))
     return set(in_turn[: int(nodes * max_percent / 100)])
 
 
 def _judged(node: Node, record: Stability, settings: UnstableNodes, now: float) -> Stability:
-    flaps, since, second = record.flaps, record.since, math.ceil(now)
+    """Returns the record brought up to date."""
+    flaps, since = record.flaps, record.since
+    second = math.ceil(now)
     has_changed = node.ready_since != record.ready
-    recent = tuple(each for each in flaps if now - each < settings.within)
-    # Ready since another time than before means that it was not Ready in between, though nobody saw it.
+    recent = tuple(flap for flap in flaps if now - flap < settings.within)
+    # If the time of turning Ready has changed, the node was down in between, even if Usher did not see it.
     if has_changed and record.ready is not None:
         flaps = recent = (*recent, second)[-settings.flaps :]
     if node.ready_since is None:

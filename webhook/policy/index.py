@@ -1,4 +1,8 @@
-"""Finds the rules that could match a pod, so that the others cost nothing."""
+"""Finds the rules that could match a pod, so that the others cost nothing.
+
+An anchor is something that a pod can have, such as the namespace `shop` or the label `app=web`. Each matcher
+is filed under a list of anchors, of which every pod that it matches has at least one.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -10,18 +14,20 @@ from webhook.scheduling.names import NAMESPACE_NAME
 from webhook.scheduling.requirements import Labels, Requirement
 from webhook.scheduling.subject import Subject
 
-# A matcher's field, and what a pod must have in it: a text, the (prefix,) of one, or a label's
-# key or (key, value).
+# A matcher's field, and a value. For a selector the value is a label's `key` or `(key, value)`. For a
+# field of patterns it is the whole `text`, or `(prefix,)` where the pattern has a wildcard.
 _Anchor = tuple[str, str | tuple[str, ...]]
 _Texts = Callable[[Subject, str], Collection[str]]
 _SELECTORS = (POD_SELECTOR, NAMESPACE_SELECTOR)
-_MOST_ANCHORS = 1024  # a longer list is a set lookup in its matcher anyway, and aliases could repeat it
+# A longer list is not indexed: its matcher looks it up in a set, and YAML aliases could repeat it often.
+_MOST_ANCHORS = 1024
 
 
 class Index:
     """Each matcher is filed under one of its conditions: the one that the fewest others share."""
 
     def __init__(self, rules: Iterable[tuple[int, Sequence[Matcher]]]) -> None:
+        """`rules` has each rule's position in the policy, and its matchers."""
         positions: dict[int, tuple[Sequence[Matcher], list[int]]] = {}
         for position, matchers in rules:  # Rules that share `match` through an alias are filed together.
             positions.setdefault(id(matchers), (matchers, []))[1].append(position)
@@ -31,8 +37,8 @@ class Index:
         def sharing(option: list[_Anchor]) -> int:
             return max((uses[anchor] for anchor in option), default=0)
 
-        self._always: set[int] = set()
-        self._tables: dict[str, dict[object, list[int]]] = {}
+        self._always: set[int] = set()  # the rules with a matcher that has no anchors
+        self._tables: dict[str, dict[object, list[int]]] = {}  # positions, by field and value
         self._prefix_lengths: dict[str, set[int]] = {}
         self._by_namespace_label: set[int] = set()
         for matcher, shared in filed:
@@ -47,7 +53,7 @@ class Index:
                     self._prefix_lengths.setdefault(field, set()).add(len(key[0]))
 
     def positions(self, pod: Subject, texts: _Texts = texts_of) -> list[int]:
-        """Those of the rules that could match the pod, in order."""
+        """Returns the positions of the rules that could match the pod, in order."""
         found = set(self._always)
         for field, table in self._tables.items():
             if field == POD_SELECTOR:
@@ -73,21 +79,25 @@ def _look_up_labels(table: dict[object, list[int]], labels: Labels, found: set[i
 
 
 def _options(matcher: Matcher) -> Iterator[list[_Anchor]]:
-    """Lists of anchors. A pod that matches has at least one anchor of every list."""
+    """Yields the lists of anchors that the matcher could be filed under."""
     for field, selector in zip(_SELECTORS, (matcher.pod_selector, matcher.namespace_selector), strict=True):
-        yield from filter(None, (_label_anchors(field, requirement) for requirement in selector))
+        for requirement in selector:
+            if anchors := _label_anchors(field, requirement):
+                yield anchors
     for field, globs in matcher.globs:
         if len(globs.patterns) <= _MOST_ANCHORS:
             prefixes = {pattern: literal_prefix(pattern) for pattern in globs.patterns}
-            if all(prefixes.values()):
-                yield [(field, each if each == prefix else (prefix,)) for each, prefix in prefixes.items()]
+            if all(prefixes.values()):  # A pattern that starts with a wildcard has no anchor.
+                yield [(field, text if text == prefix else (prefix,)) for text, prefix in prefixes.items()]
 
 
 def _label_anchors(field: str, requirement: Requirement) -> list[_Anchor]:
+    """Returns no anchors for a requirement that a pod can meet without the label, such as NotIn."""
     is_name = field == NAMESPACE_SELECTOR and requirement.key == NAMESPACE_NAME
     if requirement.operator == "In" and len(requirement.values) <= _MOST_ANCHORS:
-        return [
-            ("namespaces", each) if is_name else (field, (requirement.key, each))
-            for each in requirement.values
-        ]
-    return [(field, requirement.key)] if requirement.operator in ("In", "Exists") and not is_name else []
+        if is_name:
+            return [("namespaces", name) for name in requirement.values]
+        return [(field, (requirement.key, value)) for value in requirement.values]
+    if requirement.operator in ("In", "Exists") and not is_name:
+        return [(field, requirement.key)]
+    return []

@@ -48,7 +48,7 @@ class Scope:
     refused_keys: Mapping[str, str] = field(default_factory=dict)  # unknown keys with a message of their own
     rule_names: set[str] = field(default_factory=set)
     mistakes: int = 0  # so far
-    # The input is kept beside the result, or another object could take its id.
+    # By model, field and the input's id. The input is kept too, so that no other object gets that id.
     validated: dict[tuple[type, str | None, int], tuple[object, object]] = field(default_factory=dict)
 
     @property
@@ -72,19 +72,19 @@ class Model(BaseModel):
 
     @classmethod
     def all_keys_are_empty(cls) -> None:
-        """A model may object by raising ValueError."""
+        """Is called if every key was left empty. A model that forbids that raises ValueError."""
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _once(cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
-        """What an alias repeats is judged once, so time and memory follow the file and not its expansion."""
+    def _validate_once(cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        """Validates what a YAML alias repeats only once, so that aliases cannot multiply the work."""
         if not isinstance(value, dict | list) or not isinstance(info.context, Scope):
             return handler(value)
         if not isinstance(value, Map | Seq):
             return _until_enough(value, handler, info.context)
         validated, key = info.context.validated, (cls, info.field_name, id(value))
         if key not in validated:
-            validated[key] = (value, _FAILED)
+            validated[key] = (value, _FAILED)  # This stays if the next line raises.
             validated[key] = (value, _until_enough(value, handler, info.context))
         if (result := validated[key][1]) is _FAILED:
             raise PydanticCustomError("reported", "its mistakes are reported at the anchor")
@@ -97,29 +97,28 @@ def _until_enough(value: Any, handler: ValidatorFunctionWrapHandler, scope: Scop
     if before > MOST_SOUGHT:
         raise PydanticCustomError("reported", "enough mistakes are reported")
     try:
-        return (
-            _in_pieces(value, handler)
-            if isinstance(value, list) and len(value) > MOST_SOUGHT
-            else handler(value)
-        )
+        if isinstance(value, list) and len(value) > MOST_SOUGHT:
+            return _in_pieces(value, handler)
+        return handler(value)
     except ValidationError as error:
         scope.mistakes = before + error.error_count()
         raise
 
 
 def _in_pieces(items: list[Any], handler: ValidatorFunctionWrapHandler) -> list[Any]:
+    """Validates a long list piece by piece, as pydantic would collect every error of the whole."""
     result: list[Any] = []
     errors: list[InitErrorDetails] = []
     for start in range(0, len(items), MOST_SOUGHT):
         try:
             result += handler(items[start : start + MOST_SOUGHT])
         except ValidationError as error:
-            for each in error.errors(include_url=False):
-                if not each["loc"]:  # It is about the list as a whole.
+            for detail in error.errors(include_url=False):
+                if not detail["loc"]:  # It is about the list as a whole.
                     raise
-                kind = PydanticCustomError(each["type"], each["msg"])
-                place = (start + int(each["loc"][0]), *each["loc"][1:])
-                errors.append({"type": kind, "loc": place, "input": each["input"]})
+                kind = PydanticCustomError(detail["type"], detail["msg"])
+                place = (start + int(detail["loc"][0]), *detail["loc"][1:])
+                errors.append({"type": kind, "loc": place, "input": detail["input"]})
         if len(errors) > MOST_SOUGHT:
             break
     if errors:
@@ -141,10 +140,10 @@ def validate(model: type[M], document: Document, source: str, scope: Scope | Non
     try:
         result = model.model_validate(document.value, context=scope)
     except ValidationError as error:
-        details = (each for each in error.errors(include_url=False) if each["type"] != "reported")
+        details = (detail for detail in error.errors(include_url=False) if detail["type"] != "reported")
         found = [
-            Mistake(*locate(document, each["loc"]), _message(model, each, scope))
-            for each in islice(details, MOST_SOUGHT)
+            Mistake(*locate(document, detail["loc"]), _message(model, detail, scope))
+            for detail in islice(details, MOST_SOUGHT)
         ]
         raise InvalidError(source, [*document.repeated_keys, *found]) from None
     if document.repeated_keys:
@@ -153,10 +152,10 @@ def validate(model: type[M], document: Document, source: str, scope: Scope | Non
 
 
 def locate(document: Document, location: Sequence[str | int]) -> tuple[int | None, str]:
-    """The line and the path of a key. A missing key has its parent's line."""
+    """Returns the line and the path of a key. A missing key has its parent's line."""
     value, line, path = document.value, document.line, ""
     for part in location:
-        # pydantic marks a map's key, and a lone matcher was put into a list.
+        # Not in the file: pydantic's mark for a map's key, and the index of a matcher written without a list.
         if part == "[key]" or (isinstance(part, int) and not isinstance(value, list)):
             continue
         path += f"[{part}]" if isinstance(part, int) else f".{part}"
@@ -183,9 +182,14 @@ def _message(root: type[BaseModel], error: ErrorDetails, scope: Scope) -> str:
         return error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
     if given is None:
         return f"is empty, but must be {_WANTED[kind]}"
-    found = "a map" if isinstance(given, dict) else "a list" if isinstance(given, list) else quoted(given)
     hint = "; put it in [brackets]" if kind == "list_type" and isinstance(given, str) else ""
-    return f"must be {_WANTED[kind]}, not {found}{hint}"
+    return f"must be {_WANTED[kind]}, not {_described(given)}{hint}"
+
+
+def _described(value: object) -> str:
+    if isinstance(value, dict):
+        return "a map"
+    return "a list" if isinstance(value, list) else quoted(value)
 
 
 def _advice_on(key: str, models: Sequence[type[BaseModel]]) -> str:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from webhook.tls import issuing, pem
 from webhook.tls.pem import CertificateError
@@ -17,8 +18,18 @@ _RENEW_BEFORE = timedelta(days=1)
 _POLL_INTERVAL = 1.0
 
 
+class _Look(NamedTuple):
+    """What one look at the directory has found."""
+
+    files: tuple[bytes, bytes] | None  # None if they cannot be read
+    problem: str | None
+
+
 def ensure_development_set(directory: str | Path, hosts: Iterable[str]) -> bool:
-    """Makes a set if the directory has none, or renews ours. True if the set there is a development one."""
+    """Makes or renews development certificates, unless the user's own are there.
+
+    Returns whether the directory holds development certificates.
+    """
     directory, now = Path(directory), datetime.now(UTC)
     if os.path.lexists(directory / "..data"):  # a mounted Secret, perhaps not filled yet
         return _development_expiry(directory) is not None
@@ -51,7 +62,7 @@ def ensure_development_set(directory: str | Path, hosts: Iterable[str]) -> bool:
 
 
 def _development_expiry(directory: Path) -> datetime | None:
-    """None unless all three files are of our making."""
+    """Returns when the development certificate expires, or None unless Usher made all three files."""
     try:
         cert_pem, key_pem = _read_pair(directory)
         (leaf,) = pem.read_certificates(cert_pem)
@@ -70,28 +81,36 @@ def load_directory(directory: str | Path, serving: ServingCertificate) -> None:
 async def follow_directory(
     directory: str | Path, serving: ServingCertificate, report: Callable[[str | None], None]
 ) -> None:
-    """Loads each change and reports how that went. What is being served already is no change."""
+    """Loads each change, and calls `report` with the problem, or with None if it loaded."""
     directory = Path(directory)
-    reported: object = None
-    doubted: object = None
+    reported: _Look | None = None
+    previous: _Look | None = None
     while True:
-        content: tuple[bytes, bytes] | None = None
-        problem, served = None, serving.certificate
-        try:
-            content = _read_pair(directory)
-            if (content, None) != reported:  # A refused pair is tried again: it may only have come early.
-                _load(directory, content, serving)
-        except CertificateError as error:
-            problem = str(error)
-        outcome = (content, problem)
-        if reported is None and problem is None and serving.certificate == served:
-            reported = outcome
+        served = serving.certificate
+        look = _look_at(directory, serving, reported)
+        if reported is None and look.problem is None and serving.certificate == served:
+            reported = look  # These files were being served from the start, so they are no change.
         # People replace the two files one after the other, so a problem counts when it is seen twice.
-        if outcome != reported and (problem is None or outcome == doubted):
-            reported = outcome
-            report(problem)
-        doubted = outcome
+        if look != reported and (look.problem is None or look == previous):
+            reported = look
+            report(look.problem)
+        previous = look
         await asyncio.sleep(_POLL_INTERVAL)
+
+
+def _look_at(directory: Path, serving: ServingCertificate, reported: _Look | None) -> _Look:
+    """Loads the files, unless they have been reported as loaded.
+
+    Files that were refused are tried again, as their certificate may have become valid since.
+    """
+    files = None
+    try:
+        files = _read_pair(directory)
+        if reported != _Look(files, problem=None):
+            _load(directory, files, serving)
+    except CertificateError as error:
+        return _Look(files, str(error))
+    return _Look(files, problem=None)
 
 
 def _load(directory: Path, pair: tuple[bytes, bytes], serving: ServingCertificate) -> None:
@@ -102,7 +121,7 @@ def _load(directory: Path, pair: tuple[bytes, bytes], serving: ServingCertificat
 
 
 def _read_pair(directory: Path) -> tuple[bytes, bytes]:
-    """Both files from one version of the volume, though a kubelet may swap it at any moment."""
+    """Returns both files from one version of the volume, though a kubelet may swap it at any moment."""
     while True:
         version = _version(directory)
         try:
@@ -114,6 +133,7 @@ def _read_pair(directory: Path) -> tuple[bytes, bytes]:
 
 
 def _version(directory: Path) -> Path:
+    """Returns the folder that a mounted Secret points to at present, or else the directory itself."""
     try:
         return directory / (directory / "..data").readlink()
     except OSError:

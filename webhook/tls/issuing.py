@@ -93,7 +93,7 @@ def common_name(name: x509.Name) -> str:
 def _builder(
     subject: x509.Name, key: ec.EllipticCurvePrivateKey, now: datetime, expires: datetime, *, is_ca: bool
 ) -> x509.CertificateBuilder:
-    """With all that Python 3.13's strict verification asks for."""
+    """Returns a builder with every extension that Python 3.13's strict verification asks for."""
     usage = x509.KeyUsage(
         digital_signature=True,
         content_commitment=False,

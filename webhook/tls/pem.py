@@ -1,6 +1,6 @@
 """Reading and writing certificates and keys."""
 
-import codecs
+import json
 import re
 
 from cryptography import x509
@@ -19,7 +19,7 @@ def read_certificates(pem: bytes) -> list[x509.Certificate]:
     blocks = _blocks(pem, b"CERTIFICATE")
     if not blocks:
         raise CertificateError("the certificate is " + ("not in PEM format" if pem.strip() else "empty"))
-    if len(blocks) != _narrowed(pem).count(b"-----BEGIN CERTIFICATE"):
+    if len(blocks) != _as_utf8(pem).count(b"-----BEGIN CERTIFICATE"):
         raise CertificateError("the certificate chain is cut short")
     try:
         certificates = [x509.load_pem_x509_certificate(block) for block in blocks]
@@ -31,7 +31,7 @@ def read_certificates(pem: bytes) -> list[x509.Certificate]:
 
 
 def read_bundle(pem: bytes) -> list[x509.Certificate]:
-    """The readable certificates, as the API server takes a caBundle."""
+    """Returns the readable certificates. Like the API server, it passes over a damaged one."""
     found = []
     for block in _blocks(pem, b"CERTIFICATE"):
         try:
@@ -63,17 +63,15 @@ def key_pem(key: PrivateKeyTypes) -> bytes:
     )
 
 
-def _narrowed(pem: bytes) -> bytes:
-    """Windows PowerShell's `>` writes UTF-16."""
-    if pem.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return pem.decode("utf-16", errors="replace").encode()
-    return pem
+def _as_utf8(pem: bytes) -> bytes:
+    """Returns the text as UTF-8, since Windows PowerShell's `>` writes UTF-16."""
+    return pem.decode(json.detect_encoding(pem), errors="replace").encode()
 
 
 def _blocks(pem: bytes, label: bytes) -> list[bytes]:
-    """The blocks of one kind, without what surrounds them, their indentation or their line endings."""
+    """Returns the blocks of one kind, without indentation and with Unix line endings."""
     return [
         b"\n".join(line.strip() for line in match[0].splitlines()) + b"\n"
-        for match in _BLOCK.finditer(_narrowed(pem))
+        for match in _BLOCK.finditer(_as_utf8(pem))
         if match[1].endswith(label)
     ]

@@ -25,7 +25,7 @@ _ROTATE_BEFORE = issuing.SERVING_LIFETIME  # so that no serving certificate is c
 
 @dataclass(frozen=True)
 class Stored:
-    """What is missing or damaged is None."""
+    """What the Secret holds. A pair that is missing or damaged is None."""
 
     bundle: tuple[x509.Certificate, ...] = ()
     ca: Pair | None = None
@@ -34,9 +34,9 @@ class Stored:
 
 @dataclass(frozen=True)
 class Step:
-    action: str
+    action: str  # for the log
     result: Stored
-    answers: Request | None = None
+    answers: Request | None = None  # the request for a rotation that this step fulfils
 
 
 def service_hosts(service: str, namespace: str) -> list[str]:
@@ -64,12 +64,12 @@ def write(stored: Stored) -> dict[str, bytes]:
 def verifies(
     serving: Pair | None, bundle: Sequence[x509.Certificate], hosts: Sequence[str], now: datetime
 ) -> bool:
-    """Whether a client that trusts `bundle` accepts it under each of these names."""
+    """Returns whether a client that trusts `bundle` accepts the certificate for all of these hosts."""
     return (
         serving is not None
-        and _current(serving.certificate, now)
+        and _is_valid(serving.certificate, now)
         and issuing.covers(serving.certificate, hosts)
-        and any(_current(ca, now) and issuing.signed_by(serving.certificate, ca) for ca in bundle)
+        and any(_is_valid(ca, now) and issuing.signed_by(serving.certificate, ca) for ca in bundle)
     )
 
 
@@ -83,15 +83,17 @@ def next_step(
     published: Sequence[x509.Certificate] = (),
     served: Pair | None = None,
 ) -> Step | None:
-    """`settled`: `stored` has been published for the overlap, so every replica and API server has it.
+    """Returns the next change to the Secret, or None if none is due.
 
-    `published` is what the registration trusts and `served` what this replica presents. With them, even
-    a lost Secret is replaced in stages.
+    `settled` says that `stored` has been published for the whole overlap, so every replica and API server
+    has it. `published` holds the CAs that the registration trusts, and `served` what this replica
+    presents. With those two, even a lost Secret is replaced in stages.
     """
     ca, serving = stored.ca, stored.serving
-    trusted = tuple(each for each in dict.fromkeys([*stored.bundle, *published]) if _current(each, now))
+    known_cas = dict.fromkeys([*stored.bundle, *published])  # in order, and each once
+    trusted = tuple(authority for authority in known_cas if _is_valid(authority, now))
 
-    if not ca or request == "ca" or not _current(ca.certificate, now, _ROTATE_BEFORE):
+    if not ca or request == "ca" or not _is_valid(ca.certificate, now, _ROTATE_BEFORE):
         ca = issuing.issue_ca(_CA_NAME, now)
         kept = next((pair for pair in (serving, served) if verifies(pair, trusted, hosts, now)), None)
         result = Stored((ca.certificate, *trusted), ca, kept or issuing.issue_serving(ca, hosts, now))
@@ -103,26 +105,30 @@ def next_step(
     if not serving or not verifies(serving, stored.bundle, (), now):
         return issued("replaced an unusable certificate", trusted)
     if not issuing.covers(serving.certificate, hosts):
-        # Its names stay, or replicas that disagree about the Service would overwrite each other for ever.
+        # The old names are kept. Otherwise replicas with different --service would replace it for ever.
         return issued("added missing names", trusted, [*hosts, *issuing.hosts_of(serving.certificate)])
     if not issuing.signed_by(serving.certificate, ca.certificate):
         return issued("switched to the new CA", stored.bundle) if settled else None
-    if request == "certificate" or not _current(serving.certificate, now, _RENEW_BEFORE):
+    if request == "certificate" or not _is_valid(serving.certificate, now, _RENEW_BEFORE):
         return issued("renewed the certificate", stored.bundle)
     if settled and len(stored.bundle) > 1:
         return Step("dropped the old CA", Stored((ca.certificate,), ca, serving))
     return None
 
 
-def _current(certificate: x509.Certificate, now: datetime, margin: timedelta = timedelta()) -> bool:
+def _is_valid(certificate: x509.Certificate, now: datetime, margin: timedelta = timedelta()) -> bool:
     return certificate.not_valid_before_utc <= now <= certificate.not_valid_after_utc - margin
 
 
 def _pair(certificates: Sequence[x509.Certificate], key_pem: bytes) -> Pair | None:
+    """Returns the key with the certificate that belongs to it, if there is one."""
     try:
         key = pem.read_key(key_pem)
     except CertificateError:
         return None
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         return None
-    return next((Pair(each, key) for each in certificates if each.public_key() == key.public_key()), None)
+    for certificate in certificates:
+        if certificate.public_key() == key.public_key():
+            return Pair(certificate, key)
+    return None

@@ -5,7 +5,7 @@ import base64
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import cast, get_args
 
@@ -59,7 +59,10 @@ class SecretKeeper:
 
     @property
     def trusted(self) -> bool:
-        """Stays true: a wiped caBundle or an outage hits all replicas, and unready ones mend nothing."""
+        """Returns whether the registration has ever trusted this replica's certificate.
+
+        It stays true. A wiped caBundle or an outage hits all replicas, so turning unready would not help.
+        """
         return self._trusted
 
     async def run(self) -> None:
@@ -93,7 +96,7 @@ class SecretKeeper:
                     await asyncio.sleep(_SHORTEST_PAUSE)
                     continue
                 problems.append(error)
-                self._published = None  # The overlap starts anew: others may have been cut off as well.
+                self._published = None  # Other replicas may be cut off too, so the overlap starts anew.
             problem = str(problems[0]) if problems else None
             if problem != reported or self._served != served:
                 reported = problem
@@ -112,8 +115,11 @@ class SecretKeeper:
             await wait(changed, pause)
 
     async def _reconcile(self, problems: list[Exception]) -> None:
-        """Does what it can: a refused write, say, is no reason not to serve what the Secret holds."""
-        # Read afresh and the Secret last, so that no patch takes a caBundle back to an older stage.
+        """Takes the next step, publishes caBundle and serves the certificate.
+
+        A refusal is added to `problems` and the rest goes on, so that what the Secret holds is served.
+        """
+        # The Secret is read last, so that no patch takes a caBundle back to an older stage.
         registrations, unpublished = {}, list[Exception]()
         for path in (_MUTATING, _VALIDATING):
             with _noting(unpublished):
@@ -127,13 +133,14 @@ class SecretKeeper:
         now, request = datetime.now(UTC), None
         with _noting(problems):
             request = _request(secret)
+        is_published = stored == self._published and not unpublished
         step = rotation.next_step(
             stored,
             self._hosts,
             now,
             request=request,
-            settled=stored == self._published and not unpublished and time.monotonic() >= self._settles_at,
-            published=[ca for each in registrations.values() for cas in _bundles(each) for ca in cas],
+            settled=is_published and time.monotonic() >= self._settles_at,
+            published=_trusted_cas(registrations.values()),
             served=self._served,
         )
         if step:
@@ -153,7 +160,7 @@ class SecretKeeper:
             problems += unpublished
 
     async def _read(self, path: str, name: str) -> Json | None:
-        """By a list, which the watch needs the permission for anyway."""
+        """Returns the object, or None. It lists by name, so that it needs no right beyond the watch's."""
         items = (await self._client.get(path, named(name))).get("items")
         return items[0] if items else None
 
@@ -186,7 +193,7 @@ class SecretKeeper:
         return registration
 
     def _serve(self, pair: Pair, registration: Json | None, now: datetime) -> None:
-        """Never trades a certificate for one of a CA that the API server may not know."""
+        """Presents the pair, unless that would switch to a CA that the API server may not know yet."""
         trusted = registration is not None and all(
             rotation.verifies(pair, bundle, (), now) for bundle in _bundles(registration)
         )
@@ -198,8 +205,17 @@ class SecretKeeper:
 
 
 def _bundles(registration: Json) -> list[list[x509.Certificate]]:
+    """Returns the caBundle of each of the registration's entries."""
     configs = [entry["clientConfig"] for entry in registration.get("webhooks", [])]
     return [pem.read_bundle(base64.b64decode(config.get("caBundle", ""))) for config in configs]
+
+
+def _trusted_cas(registrations: Iterable[Json]) -> list[x509.Certificate]:
+    found = []
+    for registration in registrations:
+        for bundle in _bundles(registration):
+            found += bundle
+    return found
 
 
 def _request(secret: Json) -> Request | None:
@@ -211,7 +227,7 @@ def _request(secret: Json) -> Request | None:
 
 @contextlib.contextmanager
 def _noting(problems: list[Exception]) -> Iterator[None]:
-    """Notes a refusal and goes on. After a conflict or a lost answer, what was read may be out of date."""
+    """Notes a refusal and goes on. A conflict or a lost answer is raised, as what was read may be stale."""
     try:
         yield
     except ClusterError as error:

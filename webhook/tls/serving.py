@@ -35,15 +35,13 @@ class ServingCertificate:
     def load(self, cert_pem: bytes, key_pem: bytes) -> None:
         """New connections get this pair. On CertificateError nothing has changed."""
         chain, key = pem.read_certificates(cert_pem), pem.read_key(key_pem)
-        leaf = next((each for each in chain if each.public_key() == key.public_key()), None)
+        leaf = next((member for member in chain if member.public_key() == key.public_key()), None)
         if leaf is None:
             raise CertificateError("the private key does not match the certificate")
         now = datetime.now(UTC)
-        if (
-            (problem := _out_of_date(leaf, now))
-            and self.certificate
-            and not _out_of_date(self.certificate, now)
-        ):
+        problem = _out_of_date(leaf, now)
+        # One that is out of date is still taken if there is no valid one to keep.
+        if problem and self.certificate and not _out_of_date(self.certificate, now):
             raise CertificateError(problem)
         chain.remove(leaf)
         try:
@@ -74,7 +72,7 @@ def _new_context() -> ssl.SSLContext:
 
 @contextlib.contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
-    """`ssl` reads keys only from files, and a pod may have nowhere to write one."""
+    """Yields a path to the content, as `ssl` reads only files. On Linux it needs no writable disk."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("usher-tls"), "wb") as memory:
             memory.write(content)
