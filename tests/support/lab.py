@@ -14,10 +14,10 @@ from click.testing import CliRunner
 
 from tests.support.api import collection
 from tests.support.binaries import OLDEST
-from tests.support.helm import NAMESPACE, render
+from tests.support.helm import CHART, NAMESPACE, render
 from tests.support.objects import manifest, role, role_binding
 from tests.support.registration import paths_called
-from tests.support.usher import Usher
+from tests.support.usher import USHER, Usher
 from tests.support.waiting import eventually
 from webhook.cli.main import usher as usher_command
 from webhook.tls import issuing, pem
@@ -54,8 +54,9 @@ def invoke(*arguments, policy=None):
 
 
 class Lab:
-    def __init__(self, cluster, policy):
+    def __init__(self, cluster, policy, chart=CHART, program=USHER):
         self.cluster, self.api, self.policy = cluster, cluster.api, policy
+        self.chart, self.program = chart, program
         self.ca = issuing.issue_ca("test CA", ago(days=800))
 
     def run(self, command, *flags, user="admin", policy=None):
@@ -79,9 +80,11 @@ class Lab:
         else:
             values["certificates"] = self._own_certificates()
             flags += ["--cert-dir", self.cluster.folder / "tls"]
-        self.usher = Usher("serve", *flags)
+        self.usher = Usher("serve", *flags, program=self.program)
         values["webhook"] = {"timeoutSeconds": 20, **values.get("webhook", {})}
-        rendered = render({"policy": self.policy, **values}, kubernetes=f"{self.cluster.version}.0")
+        rendered = render(
+            {"policy": self.policy, **values}, kubernetes=f"{self.cluster.version}.0", chart=self.chart
+        )
         for obj in rendered.values():
             for entry in obj.get("webhooks", ()):
                 entry["clientConfig"]["service"]["port"] = self.usher.port

@@ -4,18 +4,18 @@ import base64
 import contextlib
 
 from tests.support.api import RefusedError
-from tests.support.helm import CHART, render
+from tests.support.helm import render
 from tests.support.objects import ZUN_LABEL, pod
 from tests.support.waiting import eventually
 
 KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
-def configurations(cluster, url, ca_file=None, values=None, chart=CHART):
+def configurations(cluster, url, ca_file=None, values=None):
     """Returns both, with `failurePolicy: Fail` unless the values say otherwise."""
     values = dict(values or {})
     values["webhook"] = {"failurePolicy": "Fail", **values.get("webhook", {})}
-    rendered = render(values, kubernetes=f"{cluster.version}.0", chart=chart)
+    rendered = render(values, kubernetes=f"{cluster.version}.0")
     found = [obj for obj in rendered.values() if obj["kind"] in KINDS]
     for entry in (entry for configuration in found for entry in configuration["webhooks"]):
         entry["clientConfig"] = {"url": url + entry["clientConfig"]["service"]["path"]}

@@ -21,7 +21,7 @@ def check_out(folder, commit=RELEASED):
 def extract(folder, commit=RELEASED):
     """Writes the commit's files into the folder, and returns the path of its `usher`."""
     check_out(folder, commit)
-    python = _python_with(Path(folder, "requirements.lock"))
+    python = python_with(Path(folder, "requirements.lock"))
     program = Path(folder, "usher")
     # -P keeps the current directory, which may hold today's code, off the path.
     command = f"PYTHONPATH={shlex.quote(str(folder))} exec {shlex.quote(str(python))} -P -m webhook"
@@ -30,7 +30,7 @@ def extract(folder, commit=RELEASED):
     return program
 
 
-def _python_with(lock_file):
+def python_with(lock_file):
     """Returns a Python that has the locked libraries and no others. They are installed once."""
 
     def install(prefix):

@@ -23,9 +23,10 @@ def clean_environment(**extra):
     return {**kept, "KUBECONFIG": os.devnull, **extra}
 
 
-def run_usher(*arguments, stdin=None, **environment):
+def run_usher(*arguments, stdin=None, program=USHER, cwd=None, **environment):
     return subprocess.run(
-        [USHER, *map(str, arguments)],
+        [program, *map(str, arguments)],
+        cwd=cwd,
         input=stdin,
         capture_output=True,
         text=True,
