@@ -1,14 +1,24 @@
 """The main job: a real API server calls Usher, and a real scheduler puts pods where the policy says."""
 
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.support.api import RefusedError
-from tests.support.binaries import UnavailableError
+from tests.support.binaries import OLDEST, UnavailableError
 from tests.support.later_webhook import later_webhook
-from tests.support.objects import ZUN_LABEL, node, pod, review, workload, zun_node
+from tests.support.objects import (
+    ZUN_LABEL,
+    node,
+    pod,
+    priority_class,
+    required_terms,
+    review,
+    workload,
+    zun_node,
+)
 from tests.support.registration import registered
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
@@ -16,7 +26,18 @@ from webhook.documents.manifests import read_manifests
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind, template_of
 
 POLICY = """
-virtualNodes: {zun: {provider: Zun}}
+virtualNodes: {zun: {provider: Zun, adapt: [limits, service-links]}}
+pools:
+  gpu:
+    nodeSelector: {pool: gpu}
+    taints: [{key: nvidia.com/gpu, value: present, effect: NoSchedule}]
+    reservedFor: [{requests: [nvidia.com/gpu]}]
+    daemonSets: Patch
+  system:  # It has no taint, so every pod must be kept off it.
+    nodeSelector: {example.com/system: "true"}
+    reservedFor: [{namespaces: [default, test-*, gated-*, burst-*]}]
+    daemonSets: Patch
+  general: {nodeSelector: {example.com/general: "true"}, taints: [{key: general, effect: NoSchedule}]}
 nodeInit:
   setup: {daemonSet: {namespace: pod-usher, name: setup}}
 rules:
@@ -35,11 +56,23 @@ rules:
     excludeHosts: [hostname1]
     requireNodeInit: [setup]
     avoidUnstableNodes: true
+    message: Ask the platform team.
+    route: {to: general}
+    remove:
+      nodeLabels: [kubernetes.io/os, beta.kubernetes.io/os, kubernetes.io/arch, type]
+      tolerations: [CriticalAddonsOnly, node-role.kubernetes.io/master, virtual-kubelet.io/provider]
+    nodeSelector: {team: $(namespace.labels.team)}
+    topologySpreadConstraints:
+      - {topologyKey: topology.kubernetes.io/zone}
+      - {topologyKey: kubernetes.io/hostname, maxSkew: 2, whenUnsatisfiable: DoNotSchedule, minDomains: 2}
+    priorityClassName: low
+    schedulerName: volcano
     nodeAffinity:
       required:
         - matchExpressions: [{key: cores, operator: Gt, values: [4]}]
         - matchFields: [{key: metadata.name, operator: NotIn, values: [small]}]
       preferred: [{weight: 1, preference: {matchExpressions: [{key: spot, operator: Exists}]}}]
+  - {name: burst, match: {namespaces: [burst-*]}, route: {to: zun}, onConflict: Skip}
 """
 
 
@@ -49,6 +82,7 @@ def usher(each_cluster, tmp_path_factory):
     path.write_text(POLICY)
     for each in (zun_node(), node("hostname1"), node("hostname2"), node("hostname3", cpu="1")):
         each_cluster.api.create(each)
+    each_cluster.api.create(priority_class("low", -10, preemptionPolicy="Never"))
     each_cluster.start_scheduler()
     each_cluster.start_controller_manager("job")
     with (
@@ -136,32 +170,64 @@ def public_pods():
         yield from ((path, obj) for obj in objects if builtin_kind(obj) in ("Pod", *TEMPLATE_PATHS))
 
 
-def test_public_workloads_that_were_accepted_still_are(api, usher):
+def with_its_pod(obj):
+    """Returns the object, and for a workload also a pod as its controller would make it."""
+    if obj["kind"] == "Pod":
+        return [obj]
+    template = template_of(obj["kind"], obj)
+    owner = {"Deployment": "ReplicaSet", "CronJob": "Job"}.get(obj["kind"], obj["kind"])
+    labels = (template.get("metadata") or {}).get("labels")
+    return [obj, pod(labels=labels, owner=owner) | {"spec": template["spec"]}]
+
+
+def test_public_workloads_that_were_accepted_still_are(each_cluster, api, usher):
     def accepted(obj, namespace):
+        """Returns the admitted object, or the text of the refusal."""
+        metadata = obj.get("metadata", {}) | {"namespace": namespace}
         try:
-            return api.create(
-                obj | {"metadata": obj.get("metadata", {}) | {"namespace": namespace}}, dry_run=True
-            )
+            return api.create(obj | {"metadata": metadata}, dry_run=True)
         except RefusedError as error:
             return str(error)
 
-    ruled, checked = api.new_namespace("public"), 0
+    ruled, burst = api.new_namespace("public", {"team": "shop"}), api.new_namespace("burst")
+    seen = Counter()
     for path, obj in public_pods():
-        subjects = [obj]
-        if obj["kind"] != "Pod":
-            template = template_of(obj["kind"], obj)
-            subjects.append(
-                pod(labels=(template.get("metadata") or {}).get("labels")) | {"spec": template["spec"]}
-            )
-        for subject in subjects:
+        for subject in with_its_pod(obj):
             baseline = accepted(subject, "kube-system")  # where the rule does not apply
             if isinstance(baseline, str) and "pod-usher.io" not in baseline:
                 continue
             result = accepted(subject, ruled)
             assert not isinstance(result, str), f"{path}: {result}"
-            if subject["kind"] == "Pod":
-                checked += 1
-                assert "everything" in result["metadata"]["annotations"]["pod-usher.io/rules"]
-                again = usher.post("/mutate", review(result, ruled)).json()["response"]
-                assert (again["allowed"], "patch" in again) == (True, False), path
-    assert checked > 0
+            if subject["kind"] != "Pod":
+                continue
+            assert "everything" in result["metadata"]["annotations"]["pod-usher.io/rules"]
+            again = usher.post("/mutate", review(result, ruled)).json()["response"]
+            assert (again["allowed"], "patch" in again) == (True, False), path
+            adapted = accepted(subject, burst)
+            assert not isinstance(adapted, str), f"{path}: {adapted}"
+            seen.update(actions_on(subject["spec"], result["spec"], adapted["spec"]))
+    print(dict(seen))
+    wanted = {"guard", "route", "remove", "priority", "scheduler", "adapt", "spread"}
+    assert seen.keys() == wanted - ({"spread"} if each_cluster.version == OLDEST else set())
+
+
+def actions_on(written, ruled, adapted):
+    """Returns the names of the actions that show in the pod specs."""
+    keys = {
+        expression["key"]
+        for term in required_terms({"spec": ruled}) or ()
+        for expression in term.get("matchExpressions", ())
+    }
+    had_limits = any((one.get("resources") or {}).get("limits") for one in written["containers"])
+    has_limits = any(one["resources"].get("limits") for one in adapted["containers"])
+    shown = {
+        "guard": "example.com/system" in keys,
+        "route": "example.com/general" in keys,
+        "remove": len(ruled.get("nodeSelector", {})) < len(written.get("nodeSelector") or {}),
+        "priority": ruled["priority"] == -10,
+        "scheduler": ruled["schedulerName"] == "volcano",
+        "spread": len(ruled.get("topologySpreadConstraints", ()))
+        > len(written.get("topologySpreadConstraints") or ()),
+        "adapt": had_limits and not has_limits,
+    }
+    return [name for name, is_shown in shown.items() if is_shown]
