@@ -1,7 +1,6 @@
 """The main job: a real API server calls Usher, and a real scheduler puts pods where the policy says."""
 
 import os
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -190,7 +189,7 @@ def test_public_workloads_that_were_accepted_still_are(each_cluster, api, usher)
             return str(error)
 
     ruled, burst = api.new_namespace("public", {"team": "shop"}), api.new_namespace("burst")
-    seen = Counter()
+    seen = set()
     for path, obj in public_pods():
         for subject in with_its_pod(obj):
             baseline = accepted(subject, "kube-system")  # where the rule does not apply
@@ -206,9 +205,10 @@ def test_public_workloads_that_were_accepted_still_are(each_cluster, api, usher)
             adapted = accepted(subject, burst)
             assert not isinstance(adapted, str), f"{path}: {adapted}"
             seen.update(actions_on(subject["spec"], result["spec"], adapted["spec"]))
-    print(dict(seen))
     wanted = {"guard", "route", "remove", "priority", "scheduler", "adapt", "spread"}
-    assert seen.keys() == wanted - ({"spread"} if each_cluster.version == OLDEST else set())
+    if each_cluster.version == OLDEST:  # It has no topology spread by default.
+        wanted.remove("spread")
+    assert seen == wanted
 
 
 def actions_on(written, ruled, adapted):
