@@ -321,7 +321,7 @@ def test_markup_and_control_characters_print_as_text():
         ({"namespaces": ["shop-.*"]}, "no namespace has a dot"),
         ({"serviceAccounts": ["shop/default"]}, "without its namespace"),
         ({"ownerKinds": ["Deployments"]}, "singular"),
-        ({"ownerKinds": ["DaemonSet"]}, "only tolerations"),
+        ({"ownerKinds": ["DaemonSet"]}, "by its template"),
         ({"ownerKinds": ["Job"]}, "restart-policy"),
     ],
 )

@@ -1,6 +1,7 @@
 """What audit finds, among pods that really slipped past and workloads that have none."""
 
 import contextlib
+import json
 import os
 import pty
 import subprocess
@@ -19,9 +20,10 @@ from tests.diagnosis.auditing import (
     mend,
     running_pods,
 )
+from tests.diagnosis.serving import serving
 from tests.support.binaries import OLDEST
 from tests.support.lab import ZUN
-from tests.support.objects import ZUN_LABEL, container, manifest, pod, team_policy, workload
+from tests.support.objects import ZUN_LABEL, container, manifest, pod, priority_class, team_policy, workload
 from tests.support.usher import USHER, clean_environment
 from tests.support.waiting import eventually
 
@@ -338,3 +340,128 @@ def test_a_replica_that_differs_from_the_others_is_judged_by_itself(lab, space):
     lab.api.patch("pods", name, {"metadata": {"labels": IN_POOL}}, space)
     (finding,) = findings(lab, space)
     assert (finding["id"], finding["pods"]) == ("outdated", [name])
+
+
+ANYWHERE = {"tolerations": [{"operator": "Exists"}]}
+
+
+def reserving(*rules, **pool):
+    """The node `new` is the pool."""
+    pools = {"a": {"nodeSelector": IN_POOL, "reservedFor": [], **pool}}
+    return {"pools": pools, "rules": list(rules)}
+
+
+def in_reserved_pool(lab, space, policy):
+    return [found for found in findings(lab, space, policy=policy) if found["id"] == "in-reserved-pool"]
+
+
+def test_pods_in_a_reserved_pool_without_the_right(lab, space):
+    lab.api.create(workload("Deployment"), space)
+    (bound,) = bound_pods(lab, space, 1)
+    (finding,) = in_reserved_pool(lab, space, reserving())
+    assert (finding["pods"], finding["command"]) == ([bound["metadata"]["name"]], None)
+    with_right = [
+        reserving(reservedFor={"namespaces": [space]}),
+        reserving(rule("to-a", route={"to": "a"})),
+        reserving(rule("to-a", route={"to": "a", "when": "Overflow"}), taints=[{"key": "a"}]),
+    ]
+    assert [in_reserved_pool(lab, space, policy) for policy in with_right] == [[], [], []]
+
+
+def test_a_namespace_that_the_registration_leaves_out_is_exempt(lab):
+    if lab.cluster.version == OLDEST:  # It gives namespaces no label with their name.
+        labels = {"kubernetes.io/metadata.name": "kube-system"}
+        lab.api.patch("namespaces", "kube-system", {"metadata": {"labels": labels}})
+    with lab.added(pod(nodeName="new"), workload("DaemonSet"), namespace="kube-system"):
+        assert findings(lab, "kube-system", policy=reserving(daemonSets="Patch")) == []
+
+
+def test_the_command_takes_a_pod_out_of_a_reserved_pool(lab, space):
+    lab.api.create(workload("Deployment"), space)
+    running_pods(lab, space, 1)
+    with serving(lab, reserving(taints=[{"key": "a"}])):
+        assert [found["command"] for found in findings(lab, space)] == [None, None]  # `new` lacks the taint.
+    with serving(lab, reserving()):
+        (finding,) = [found for found in findings(lab, space) if found["command"]]
+        mend(lab, space, finding)
+        eventually(lambda: running_pods(lab, space, 1)[0]["spec"]["nodeName"] == "old")
+        assert findings(lab, space) == []
+    # What the guard added is not the pod's own, so it does not clash with a route there.
+    assert summary(findings(lab, space, policy=reserving(rule("to-a", route={"to": "a"})))) == [
+        ("unplaced", "Deployment", "web")
+    ]
+
+
+def test_no_command_takes_a_daemon_set_off_a_reserved_pool(lab, space):
+    lab.api.create(workload("DaemonSet", pod_spec=ANYWHERE), space)
+    bound_pods(lab, space, 3)
+    in_pool, on_virtual = findings(lab, space, policy=ZUN | reserving(daemonSets="Patch"))
+    assert in_pool["message"].endswith("takes it off the pool")
+    assert f"list {space}/web in pools.a.allowDaemonSets" in in_pool["advice"]
+    assert (in_pool["command"], on_virtual["command"]) == (None, None)
+
+    in_pool, on_virtual = findings(lab, space, policy=ZUN | reserving())
+    assert in_pool["message"] == 'it puts a pod on 1 node of the pool "a", which is reserved'
+    assert '"pool"' not in on_virtual["command"]
+
+    empty = reserving(daemonSets="Patch", nodeSelector={"pool": "scaled-to-zero"})
+    assert "new nodes" in in_reserved_pool(lab, space, empty)[0]["message"]
+    init = {"nodeInit": {"setup": {"daemonSet": {"namespace": space, "name": "web"}}}}
+    allowed = [reserving(allowDaemonSets=[f"{space}/*"]), reserving(daemonSets="Ignore"), reserving() | init]
+    assert [in_reserved_pool(lab, space, policy) for policy in allowed] == [[], [], []]
+
+
+def test_drift_in_priority_spread_and_what_is_removed(lab, space):
+    def policy(**changed):
+        actions = {
+            "remove": {"nodeLabels": ["vendor"]},
+            "excludeHosts": ["old"],
+            "priorityClassName": "low",
+            "topologySpreadConstraints": [{"topologyKey": "rack"}],
+        }
+        return {"rules": [rule("all", **actions | changed)]}
+
+    def messages(policy):
+        return [found["message"] for found in findings(lab, space, policy=policy)]
+
+    has_spread = lab.cluster.version != OLDEST
+    with lab.added(priority_class("low", 1), priority_class("high", 2)), serving(lab, policy()):
+        eventually(lambda: lab.api.create(pod(), space, dry_run=True)["spec"].get("priority") == 1)
+        lab.api.create(workload("Deployment", pod_spec={"nodeSelector": {"vendor": "x"}}), space)
+        running_pods(lab, space, 1)
+        assert findings(lab, space) == []
+        assert messages(policy(priorityClassName="high")) == ["would set priorityClassName to high"]
+        assert messages(policy(priorityClassName="absent")) == []  # A restart would only lose it.
+        wider = messages(policy(topologySpreadConstraints=[{"topologyKey": "rack", "maxSkew": 2}]))
+        assert ["would spread over rack (maxSkew 2" in text for text in wider] == [True] * has_spread
+        (without_rules,) = findings(lab, space, policy={"rules": []})
+        assert (without_rules["id"], "select vendor=x" in without_rules["message"]) == ("no-node", True)
+        assert "no longer have the priorityClassName low" in without_rules["message"]
+        with serving(lab, policy(schedulerName="volcano")):
+            (finding,) = findings(lab, space)
+            assert (finding["message"], finding["command"]) == ("would set schedulerName to volcano", None)
+            assert "the scheduler volcano" in finding["advice"]
+
+
+def test_a_selector_that_a_new_rule_removes_is_drift_and_adapt_is_not(lab, space):
+    lab.api.create(workload("Deployment", pod_spec={"nodeSelector": IN_POOL}), space)
+    lab.api.create(pod("routed", ZUN_LABEL), space)
+    bound_pods(lab, space, 2)
+    removing = POLICY | {"rules": [*POLICY["rules"], rule("free", remove={"nodeLabels": ["pool"]})]}
+    assert [found["message"] for found in findings(lab, space, policy=removing)] == [
+        "would no longer select pool=a"
+    ]
+    assert findings(lab, space, policy=POLICY | {"virtualNodes": {"zun": {"adapt": ["service-links"]}}}) == []
+
+
+def test_doctor_and_mutate_know_what_the_version_lacks(lab, space):
+    spreading = {"rules": [rule("spread", topologySpreadConstraints=[{"topologyKey": "zone"}])]}
+    found = [finding["id"] for finding in lab.report("doctor", policy=spreading)["findings"]]
+    path = lab.cluster.folder / "deployment.json"
+    path.write_text(json.dumps(workload("Deployment")))
+    template = lab.report("mutate", "-n", space, path, policy=spreading)["spec"]["template"]
+    is_old = lab.cluster.version == OLDEST
+    assert ("spread-unsupported" in found, "topologySpreadConstraints" not in template["spec"]) == (
+        is_old,
+        is_old,
+    )

@@ -98,7 +98,7 @@ def test_every_finding_is_documented_and_tested():
         r"^\| `([a-z-]+)` ", (here.parents[1] / "docs" / "doctor.md").read_text(), re.MULTILINE
     )
     assert documented == [*get_args(Id), *get_args(NoteId)]
-    tests = "".join(path.read_text() for path in here.glob("test_doctor*.py"))
+    tests = "".join(path.read_text() for path in here.glob("test_*.py"))
     assert [finding for finding in documented if f'"{finding}"' not in tests] == []
 
 
@@ -309,6 +309,8 @@ def test_karpenter(lab):
         assert "rule-under-karpenter" in [finding["id"] for finding in gated]
         finds(lab, policy=with_rule(nodeAffinity={"preferred": [{"weight": 1, "preference": by_name}]}))
         finds(lab, policy=ZUN | {"rules": [TO_ZUN | {"excludeHosts": ["node-1"]}]})
+        over_hosts = with_rule(topologySpreadConstraints=[{"topologyKey": "kubernetes.io/hostname"}])
+        finds(lab, "spread-under-karpenter", policy=over_hosts)
         finds(lab)
 
 

@@ -6,7 +6,8 @@ import json
 import pytest
 
 from tests.diagnosis.doctoring import finds, follow, lease, with_rule
-from tests.support.api import url_path
+from tests.diagnosis.serving import serving
+from tests.support.api import RefusedError, url_path
 from tests.support.helm import NAMESPACE
 from tests.support.lab import MUTATING, TO_ZUN, VALIDATING, ZUN, Lab, stamp
 from tests.support.objects import (
@@ -14,14 +15,20 @@ from tests.support.objects import (
     container,
     expression,
     manifest,
+    namespace,
     node,
     pod,
+    priority_class,
     term,
     workload,
     zun_node,
 )
 from tests.support.usher import Usher
 from tests.support.waiting import eventually
+from webhook.operations.doctor.rules import RuleInUse
+from webhook.operations.doctor.spread import check_spread
+from webhook.policy.load import load_file
+from webhook.scheduling.capabilities import Capabilities
 
 POLICY = ZUN | {"rules": [TO_ZUN]}
 LIMITED = [container(resources={"limits": {"cpu": "1"}})]
@@ -223,10 +230,89 @@ def test_service_links_that_zun_cannot_take(lab):
     with lab.added(service("first"), namespace=shop):
         finds(lab)
         with lab.added(service("second"), namespace=shop):
-            assert finds(lab, "service-links")["objects"] == [shop]
+            finding = finds(lab, "service-links")
+            assert (finding["objects"], "virtualNodes.zun.adapt" in finding["remedy"]) == ([shop], True)
+            finds(lab, policy=POLICY | {"virtualNodes": {"zun": {"adapt": ["service-links"]}}})
             finds(lab, policy=ZUN | {"rules": [TO_ZUN | {"except": {"namespaces": [shop]}}]})
             with lab.added(pod("web", ZUN_LABEL, enableServiceLinks=False), namespace=shop):
                 finds(lab)
+
+
+def test_adapt_is_advised_only_for_a_limit_range_that_it_mends(lab):
+    def limit_range(**limits):
+        return manifest("LimitRange", "defaults", spec={"limits": [{"type": "Container", **limits}]})
+
+    shop, adapting = lab.api.new_namespace("shop"), POLICY | {"virtualNodes": {"zun": {"adapt": ["limits"]}}}
+    with lab.added(limit_range(default={"cpu": "1"}), namespace=shop):
+        assert "virtualNodes.zun.adapt" in finds(lab, "limit-range")["remedy"]
+        with serving(lab, adapting):
+            finds(lab)
+            admitted = lab.api.create(pod(labels=ZUN_LABEL), shop, dry_run=True)
+            assert admitted["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "1"}}
+    shop = lab.api.new_namespace("shop")
+    with lab.added(limit_range(max={"cpu": "1"}), namespace=shop), serving(lab, adapting):
+        assert "adapt" not in finds(lab, "limit-range")["remedy"]
+        with pytest.raises(RefusedError, match="No limit is specified"):
+            lab.api.create(pod(labels=ZUN_LABEL), shop, dry_run=True)
+
+
+def test_a_pool_against_its_nodes(lab):
+    def policy(label, **pool):
+        pools = {"mine": {"nodeSelector": {"pool": label}, "reservedFor": [], **pool}}
+        return with_rule(route={"to": "mine"}) | {"pools": pools}
+
+    finds(lab, policy=policy("gold"))
+    assert 'did you mean "gold"' in finds(lab, "pool-matches-no-node", policy=policy("golde"))["message"]
+    finding = finds(lab, "pool-taint", policy=policy("gold", taints=[{"key": "gpu"}]))
+    assert (finding["objects"], finding["command"]) == (["node-1"], None)
+    assert finding["message"].endswith("the reservation does not hold there")
+    taints = [{"key": key, "effect": "NoSchedule"} for key in ("gpu", "ToBeDeletedByClusterAutoscaler")]
+    with lab.added(node("node-3", {"pool": "gpu"}, taints)):
+        assert "does not list the taint gpu" in finds(lab, "pool-taint", policy=policy("gpu"))["message"]
+        finds(lab, policy=policy("gpu", taints=[{"key": "gpu"}]))
+
+
+def test_a_priority_class_that_does_not_exist(lab):
+    policy = with_rule(priorityClassName="low")
+    assert finds(lab, "priority-class-missing", policy=policy)["objects"] == ["low"]
+    with lab.added(priority_class("low", 1)):
+        finds(lab, policy=policy)
+
+
+def test_a_namespace_without_the_label_of_a_variable(lab):
+    lab.api.create(namespace("tenant-a", pool="gold"))
+    policy = with_rule(match={"namespaces": ["tenant-*"]}, nodeSelector={"pool": "$(namespace.labels.pool)"})
+    finds(lab, policy=policy)
+    lab.api.create(namespace("tenant-b"))
+    assert finds(lab, "namespace-label-missing", policy=policy)["objects"] == ["tenant-b"]
+
+
+def test_the_traps_of_a_spread(lab):
+    def policy(**constraint):
+        return ZUN | with_rule(topologySpreadConstraints=[{"topologyKey": "pool", **constraint}])
+
+    def notes(**constraint):
+        report = lab.report("doctor", policy=policy(**constraint))
+        return {note["id"]: note["objects"] for note in report["notes"]}
+
+    assert notes() == {}
+    assert "did you mean" in finds(lab, "spread-key-missing", policy=policy(topologyKey="pol"))["message"]
+    tainted = node("node-4", {"pool": "gpu"}, [{"key": "gpu", "effect": "NoSchedule"}])
+    with lab.added(node("node-3"), tainted):
+        assert notes() == {}
+        assert notes(whenUnsatisfiable="DoNotSchedule") == {"spread-excludes-nodes": ["node-3"]}
+        assert notes(nodeTaintsPolicy="Ignore") == {"spread-counts-tainted-nodes": ["gpu"]}
+    with lab.added(node("node-3", {"pool": "gold"})):
+        assert notes() == {"spread-replaces-default": ['rule "mine"']}
+
+
+@pytest.mark.parametrize(("version", "found"), [((1, 25), ["spread-key-unsupported"]), ((1, 26), [])])
+def test_a_key_of_a_spread_that_the_version_lacks(version, found):
+    policy = load_file(
+        json.dumps(with_rule(topologySpreadConstraints=[{"topologyKey": "a"}])).encode(), "policy"
+    )
+    notes = check_spread(policy, RuleInUse(policy.rules[0], None), {}, Capabilities(version), False)
+    assert [note.id for note in notes] == found
 
 
 # What doctor reads, and a finding that it cannot judge without it.

@@ -40,7 +40,8 @@ rules:
     assert mistakes(text).splitlines() == [
         'p.yaml:2: virtualNodes.zun.checks.limit: "limit" is not a check; did you mean "limits"?',
         'p.yaml:5: rules[0].match.namespace: unknown key; did you mean "namespaces"?',
-        'p.yaml:6: rules[0].route.to: "zum" is not in the policy\'s pools or virtualNodes; did you mean "zun"?',
+        'p.yaml:6: rules[0].route.to: "zum" is not in the policy\'s pools or virtualNodes; '
+        'did you mean "zun"?',
         'p.yaml:7: rules[1].name: an earlier rule is named "a" too',
         "p.yaml:7: rules[1].match: is required. "
         "One matcher, or a list of which one must hold; {} is every pod.",

@@ -106,7 +106,8 @@ def _outcome(explanation: Explanation) -> str:
     if total:
         return fits
     if decision.route and not decision.route.is_overflow:
-        return f"goes to the virtual node {decision.route.pool.name}"
+        pool = decision.route.pool
+        return f"goes to the {'virtual node' if pool.is_virtual else 'pool'} {pool.name}"
     acting = [_actor(step) for step in decision.steps if step.outcome == "applied"]
     return f"is placed by {_first_names(acting)}" if acting else "is left as it is"
 

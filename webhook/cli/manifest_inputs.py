@@ -12,7 +12,7 @@ from webhook.cli.terminal import UnreadableError, say
 from webhook.documents.custom_workloads import why_not_judged
 from webhook.documents.manifests import Manifest
 from webhook.offline.preview import makes_pods, name_of, title_of
-from webhook.offline.surroundings import Surroundings
+from webhook.offline.surroundings import ASSUMED_EXEMPT, LEFT_OUT_BY_CHART, Surroundings, has_reservations
 from webhook.placement.errors import NamespaceUnknownError
 
 if TYPE_CHECKING:
@@ -81,8 +81,10 @@ def read_inputs(
 def _offline_notes(surroundings: Surroundings, manifests: list[Manifest], is_embedded: bool) -> list[str]:
     notes = [_EMBEDDED] if is_embedded else []
     objects = (manifest.object for manifest in manifests)
-    if any(surroundings.namespace_of(obj) == "kube-system" and makes_pods(obj) for obj in objects):
+    if any(surroundings.namespace_of(obj) == LEFT_OUT_BY_CHART and makes_pods(obj) for obj in objects):
         notes.append(_KUBE_SYSTEM)
+        if has_reservations(surroundings.policy):
+            notes.append(ASSUMED_EXEMPT)
     return notes
 
 

@@ -17,6 +17,8 @@ Path = tuple[str | int, ...]  # the keys and indexes that lead to a field
 _TEXTS = {str: str}
 _REQUIREMENT = {"key": str, "operator": str, "values": [str]}
 _TERM = {"matchExpressions": [_REQUIREMENT], "matchFields": [_REQUIREMENT]}
+_SELECTOR = {"matchLabels": _TEXTS, "matchExpressions": [_REQUIREMENT]}
+_SPREAD = {"topologyKey": str, "maxSkew": int, "whenUnsatisfiable": str, "labelSelector": _SELECTOR}
 _TAINT = {"key": str, "value": str, "effect": str}
 _METADATA = {
     "name": str,
@@ -54,6 +56,11 @@ _POD = {
         "serviceAccountName": str,
         "restartPolicy": str,
         "dnsPolicy": str,
+        "priorityClassName": str,
+        "priority": int,
+        "preemptionPolicy": str,
+        "schedulerName": str,
+        "topologySpreadConstraints": [_SPREAD],
         "containers": [_CONTAINER],
         "initContainers": [_CONTAINER],
         "securityContext": _SECURITY,
@@ -76,8 +83,7 @@ def _workload(path: tuple[str, ...]) -> Json:
     shape: Json = _POD
     for key in reversed(path[1:]):
         shape = {key: shape}
-    selector = {"matchLabels": _TEXTS, "matchExpressions": [_REQUIREMENT]}
-    settings = {"selector": selector, "serviceName": str, "volumeClaimTemplates": [{"metadata": _METADATA}]}
+    settings = {"selector": _SELECTOR, "serviceName": str, "volumeClaimTemplates": [{"metadata": _METADATA}]}
     return {"metadata": _METADATA, "spec": shape | settings}
 
 

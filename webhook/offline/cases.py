@@ -9,6 +9,7 @@ from webhook.documents.custom_workloads import why_not_judged
 from webhook.documents.manifests import Manifest, inline_manifests
 from webhook.documents.mistakes import InvalidError, Mistake
 from webhook.documents.tree import Document, decode, parse
+from webhook.offline.drift import DEFAULT_SCHEDULER
 from webhook.offline.explanation import Explanation, explain_manifest
 from webhook.offline.preview import makes_pods, name_of, rejections, title_of
 from webhook.offline.surroundings import Surroundings
@@ -115,6 +116,7 @@ def _differences(expect: Expectation, found: Explanation, surroundings: Surround
         yield from _rule_differences(expect.rules, found)
     if expect.warnings is not None:
         yield from _warning_differences(expect.warnings, [notice.text for notice in found.decision.warnings])
+    yield from _field_differences(expect, found)
     reasons = {name: group.reasons for group in found.nodes for name in group.names}
     for key, names in (("fits", expect.fits), ("doesNotFit", expect.does_not_fit)):
         for name in names:
@@ -124,6 +126,22 @@ def _differences(expect: Expectation, found: Explanation, surroundings: Surround
                 yield f"fits: {name} does not fit: {'; '.join(map(str, reasons[name]))}"
             elif key == "doesNotFit" and not reasons[name]:
                 yield f"doesNotFit: {name} fits"
+
+
+def _field_differences(expect: Expectation, found: Explanation) -> Iterator[str]:
+    route, spec = found.decision.route, found.spec
+    names = {
+        "routedTo": (expect.routed_to, route.pool.name if route else None),
+        "priorityClassName": (expect.priority_class_name, spec.get("priorityClassName")),
+        "schedulerName": (expect.scheduler_name, spec.get("schedulerName") or DEFAULT_SCHEDULER),
+    }
+    for key, (expected, actual) in names.items():
+        if expected and expected != actual:
+            yield f"{key}: expected {quoted(expected)}, got {quoted(actual) if actual else 'none'}"
+    constraints = spec.get("topologySpreadConstraints") or ()
+    keys = [constraint.get("topologyKey") or "" for constraint in constraints]
+    if expect.spread_over is not None and set(expect.spread_over) != set(keys):
+        yield f"spreadOver: expected {_listed(expect.spread_over)}, got {_listed(keys)}"
 
 
 def _rule_differences(expected: Sequence[str], found: Explanation) -> Iterator[str]:

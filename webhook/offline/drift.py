@@ -10,15 +10,20 @@ from typing import NamedTuple
 from webhook.common.json import EMPTY, Json
 from webhook.common.names import RULES_ANNOTATION
 from webhook.common.patches import patched
+from webhook.placement import removal
 from webhook.placement.decision import Decision, Namespace
 from webhook.placement.engine import place_pod
 from webhook.placement.fields import PATCHED_KEYS, gains, losses
+from webhook.placement.fields.priority import PRIORITY
+from webhook.placement.fields.scheduler import SCHEDULER
 from webhook.policy.compiled import Policy
 from webhook.scheduling import pods
 from webhook.scheduling.nodes import NO_NODES, Nodes
+from webhook.scheduling.subject import Subject
 from webhook.scheduling.tolerations import is_from_kubernetes
 
-SUBMITTED_FIELDS = ("nodeName", *PATCHED_KEYS)
+SUBMITTED_FIELDS = ("nodeName", "nodeSelector", *PATCHED_KEYS)
+DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class Drift(NamedTuple):
@@ -36,7 +41,18 @@ def is_as_admitted(policy: Policy, pod: Json, namespace: Namespace, nodes: Nodes
     """Whether admission would leave the pod as it is. It needs no template, and holds for most pods."""
     unbound = _with_spec(pod, nodeName=submitted_field(pod, "nodeName"))
     decision = place_pod(policy, unbound, namespace, nodes=nodes)
-    return not decision.denial and not _spec_patch(decision) and {*rules_of(pod)} <= {*decision.applied}
+    if decision.denial or _spec_patch(decision) or {*rules_of(pod)} - {*decision.applied}:
+        return False
+    return not _may_be_overruled_by_its_past(decision)
+
+
+def _may_be_overruled_by_its_past(decision: Decision) -> bool:
+    """Whether a rule gave way to a value in the pod, which an earlier policy may have put there."""
+    if not any(notice.reason in ("ineffective", "skipped") for notice in decision.warnings):
+        return False
+    return any(
+        rule.spread or rule.priority_class_name or rule.scheduler_name for rule, _ in decision.outcomes
+    )
 
 
 def needs_template(pod: Json) -> bool:
@@ -52,7 +68,7 @@ def drift_of(
     decision = place_pod(policy, submitted, namespace, nodes=nodes)
     if decision.denial:
         return Drift(decision.denial)
-    told = differences(pod, placed_spec(submitted, decision), decision)
+    told = differences(pod, placed_spec(submitted, decision), decision, namespace)
     return Drift(None, told) if told else None
 
 
@@ -62,22 +78,39 @@ def placed_spec(pod: Json, decision: Decision) -> Json:
     fields = {operation["path"].split("/")[2] for operation in patch}
     spec: Json = pod["spec"]
     touched = {field: spec[field] for field in fields if field in spec}
-    result: Json = spec | patched({"spec": touched}, patch)["spec"]
+    untouched = {field: value for field, value in spec.items() if field not in fields}
+    result: Json = untouched | patched({"spec": touched}, patch)["spec"]
     return result
 
 
-def differences(pod: Json, placed: Json, decision: Decision) -> list[str]:
+def differences(pod: Json, placed: Json, decision: Decision, namespace: Namespace) -> list[str]:
     """Returns how the spec `placed` differs from the stored pod, in words that can follow "would"."""
-    told = gains(pod["spec"], placed)
+    has, would = pod["spec"].get("nodeSelector") or EMPTY, placed.get("nodeSelector") or EMPTY
+    told = gains(pod["spec"], placed) + [f"select {key}={would[key]}" for key in would if key not in has]
+    removals = (rule.removal for rule, outcome in decision.outcomes if outcome == "applied" and rule.removal)
+    loses_some = any(removal.describe(pod["spec"], wanted) for wanted in removals)
     # Other webhooks add things too, so a loss counts only beside a sign that the policy has changed.
-    if told or {*rules_of(pod)} - {*decision.applied}:
+    if told or loses_some or {*rules_of(pod)} - {*decision.applied}:
         route = decision.route
         kept = [
             *(placed.get("tolerations") or ()),
             *(route.pool.tolerations if route else ()),
         ]  # overflow adds them later
         told += losses(pod["spec"], placed | {"tolerations": kept})
+        told += [f"no longer select {key}={has[key]}" for key in has if key not in would]
+        told += _lost_settings(namespace.subject(pod), placed)
     return told
+
+
+def _lost_settings(pod: Subject, placed: Json) -> list[str]:
+    """Returns the priority class and the scheduler that the pod would lack, unless they are the defaults."""
+    # Without the list of classes, any may be the global default.
+    fields = (PRIORITY, SCHEDULER) if pod.capabilities.priority_classes else (SCHEDULER,)
+    return [
+        f"no longer have the {field.keys[0]} {name}"
+        for field in fields
+        if not placed.get(field.keys[0]) and not field.is_default(pod, name := field.read(pod).name)
+    ]
 
 
 def as_submitted(
@@ -91,14 +124,30 @@ def as_submitted(
             if not as_bound.denial and not as_bound.patch:  # It looks just like a pod that named its node.
                 return pod
     submitted = _with_spec(pod, nodeName=template.get("nodeName"))
+    is_daemon = (pods.controller_of(pod["metadata"]) or EMPTY).get("kind") == "DaemonSet"
+    if not is_daemon and (rules_of(pod) or _is_kept_off(policy, pod)):  # A DaemonSet writes its pods' own.
+        submitted = _with_spec(submitted, affinity=template.get("affinity"))
     if not rules_of(pod):
         return submitted
     defaults = [entry for entry in pod["spec"].get("tolerations") or () if is_from_kubernetes(entry)]
     own = [entry for entry in template.get("tolerations") or () if entry not in defaults]
-    submitted = _with_spec(submitted, tolerations=own + defaults)
-    if (pods.controller_of(pod["metadata"]) or EMPTY).get("kind") == "DaemonSet":
-        return submitted  # Its controller wrote the affinity.
-    return _with_spec(submitted, affinity=template.get("affinity"))
+    scheduler = template.get("schedulerName")
+    return _with_spec(
+        submitted,
+        tolerations=own + defaults,
+        # `remove` may have taken keys from it, and a RuntimeClass may have added some.
+        nodeSelector=(template.get("nodeSelector") or EMPTY) | (pod["spec"].get("nodeSelector") or EMPTY),
+        topologySpreadConstraints=template.get("topologySpreadConstraints"),
+        priorityClassName=template.get("priorityClassName"),
+        schedulerName=None if scheduler == DEFAULT_SCHEDULER else scheduler,
+    )
+
+
+def _is_kept_off(policy: Policy, pod: Json) -> bool:
+    """Whether the pod requires what the guard of a reserved pool adds. That leaves no annotation."""
+    required = {wanted for term in pods.required_terms(pod["spec"]) or () for wanted in term.requirements}
+    reserved = (pool for pool in policy.guarded_pools if pool.reserved_for is not None)
+    return any(required.issuperset(term.requirements) for pool in reserved for term in pool.not_here)
 
 
 def submitted_field(pod: Json, field: str) -> object:
@@ -124,4 +173,4 @@ def _with_spec(pod: Json, **fields: object) -> Json:
 
 
 def _spec_patch(decision: Decision) -> list[Json]:
-    return [each for each in decision.patch if each["path"].startswith("/spec/")]
+    return [operation for operation in decision.patch if operation["path"].startswith("/spec/")]

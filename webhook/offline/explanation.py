@@ -1,5 +1,6 @@
 """Why a pod may run where it may: rule by rule, then node by node."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,16 +8,18 @@ from webhook.common.json import EMPTY, Json
 from webhook.offline import drift
 from webhook.offline.anti_affinity import meant_rule
 from webhook.offline.node_groups import NodeGroup, grouped
-from webhook.offline.preview import Preview, previews_of, title_of, unknown_nodes
+from webhook.offline.preview import Preview, left_unjudged, previews_of, title_of
 from webhook.offline.surroundings import Surroundings
 from webhook.placement.decision import Decision, Namespace, Step
 from webhook.placement.engine import place_pod
+from webhook.placement.errors import ConflictError, NamespaceUnknownError
 from webhook.placement.fields import PATCHED_KEYS, gains
+from webhook.placement.variables import alternatives_of
 from webhook.policy.compiled import Policy
 from webhook.policy.load import with_mode
-from webhook.policy.variables import NAMESPACE_VARIABLE
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.subject import Subject
+from webhook.scheduling.terms import Term
 from webhook.scheduling.workloads import TEMPLATE_PATHS, builtin_kind
 
 TEMPLATE_STEP = "(template)"  # stands for a rule's name where a DaemonSet itself is changed or denied
@@ -34,6 +37,7 @@ class Explanation(NamedTuple):
     namespace: str
     name: str
     decision: Decision
+    spec: Json  # of the pod, as it is admitted or stored
     present: dict[str, Sequence[str]]  # by rule: what it asks for, where the pod has all of it already
     nodes: list[NodeGroup]  # those that fit come first
     unjudged: list[str]  # what else the scheduler will weigh
@@ -80,13 +84,14 @@ def _explain_preview(surroundings: Surroundings, obj: Json, preview: Preview) ->
         unjudged.append("what its controller adds to the pods")
     groups = []
     if not decision.denial:
-        origins = _origins(surroundings.policy, decision, namespace.name, pod)
+        origins = _origins(surroundings.policy, decision, namespace, pod)
         groups = grouped(Subject({"spec": spec | {"tolerations": tolerations}}), surroundings, origins)
     return Explanation(
         kind=preview.kind,
         namespace=namespace.name,
         name=preview.name,
         decision=decision,
+        spec=preview.admitted["spec"],
         present=_present(surroundings, pod, namespace, decision),
         nodes=groups,
         unjudged=unjudged,
@@ -114,16 +119,17 @@ def explain_live(
     as_scheduled = Subject({"spec": pod["spec"] | {"nodeName": submitted["spec"].get("nodeName")}})
     # The guard's work leaves no annotation, so it is still in `submitted`.
     own = {"affinity": template.get("affinity") if template else drift.submitted_field(pod, "affinity")}
-    origins = _origins(policy, decision, namespace.name, submitted | {"spec": submitted["spec"] | own})
+    origins = _origins(policy, decision, namespace, submitted | {"spec": submitted["spec"] | own})
     return Explanation(
         kind="Pod",
         namespace=namespace.name,
         name=pod["metadata"]["name"],
         decision=decision,
+        spec=pod["spec"],
         present=_present(surroundings, submitted, namespace, decision),
         nodes=grouped(as_scheduled, surroundings, origins),
         unjudged=_unjudged(pod["spec"]),
-        unknown=[*surroundings.not_judged(namespace.name), *unknown_nodes(decision)],
+        unknown=left_unjudged(surroundings, namespace.name, decision),
         meant_rule=meant_rule(pod, namespace.name),
         has_cluster=True,
         is_live=True,
@@ -171,24 +177,27 @@ def _present(
     return {step.rule: step.changes for step in applied if step.rule in idle}
 
 
-def _origins(policy: Policy, decision: Decision, namespace: str, pod: Json) -> dict[Requirement, str]:
+def _origins(policy: Policy, decision: Decision, namespace: Namespace, pod: Json) -> dict[Requirement, str]:
     """Returns the rule or the guard behind each requirement that is not the pod's own."""
     origins: dict[Requirement, str] = {}
-    is_daemon = Subject(pod, namespace).is_daemon
+    subject = namespace.subject(pod)
     for rule, outcome in decision.outcomes:
-        if outcome != "applied" or is_daemon:
+        if outcome != "applied" or subject.is_daemon:
             continue
-        terms = [term for clause in rule.clauses for term in clause.alternatives]
+        terms: list[Term] = []
+        for clause in rule.clauses:
+            # A rule can apply with a variable unfilled, where the pod gets no affinity.
+            with contextlib.suppress(ConflictError, NamespaceUnknownError):
+                terms += alternatives_of(clause, subject)
         if rule.route and rule.route is decision.route and not rule.route.is_overflow:
             terms.append(rule.route.pool.here)
         for term in terms:
             for wanted in term.requirements:
-                values = frozenset(
-                    namespace if value == NAMESPACE_VARIABLE else value for value in wanted.values
-                )
-                origins.setdefault(wanted._replace(values=values), f"rule {rule.name}")
-    own = {wanted for term in Subject(pod).terms or () for wanted in term.requirements}
-    for pool in policy.pools.values():
+                origins.setdefault(wanted, f"rule {rule.name}")
+    own = {wanted for term in subject.terms or () for wanted in term.requirements}
+    # Pools can share a label, so those that are known to have acted come first.
+    acted = (pool for pool, _ in decision.guarded)
+    for pool in (*acted, *policy.virtual_nodes.values(), *policy.guarded_pools):
         for wanted in {wanted for term in pool.not_here for wanted in term.requirements} - own:
             origins.setdefault(wanted, f"guard of {pool.name}")
     return origins
@@ -209,6 +218,7 @@ def _unjudged(spec: Json) -> list[str]:
         "host ports": spec.get("hostNetwork") or any(port.get("hostPort") for port in ports),
         "resource claims": spec.get("resourceClaims"),
         "scheduling gates": spec.get("schedulingGates"),
+        "its own scheduler": spec.get("schedulerName") not in (None, "", drift.DEFAULT_SCHEDULER),
         "the runtime class": spec.get("runtimeClassName"),
     }
     return [name for name, is_used in uses.items() if is_used]

@@ -1,6 +1,7 @@
 """What admission would make of manifests."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from webhook.common.json import EMPTY, Json
@@ -8,6 +9,7 @@ from webhook.common.patches import patched
 from webhook.common.text import quoted
 from webhook.documents.custom_workloads import custom_pod, pod_templates
 from webhook.documents.manifests import Manifest
+from webhook.offline.spread_selectors import without_made_up_labels
 from webhook.offline.surroundings import Surroundings
 from webhook.placement.daemonsets import place_daemon_set
 from webhook.placement.decision import Decision, Namespace, Step
@@ -15,7 +17,7 @@ from webhook.placement.engine import place_pod
 from webhook.placement.errors import NamespaceUnknownError
 from webhook.scheduling.limit_ranges import with_default_resources
 from webhook.scheduling.names import NAMESPACE_NAME
-from webhook.scheduling.pods import display_name
+from webhook.scheduling.pods import display_name, labels_of
 from webhook.scheduling.workloads import (
     TEMPLATE_PATHS,
     builtin_kind,
@@ -37,6 +39,7 @@ class Preview(NamedTuple):
     namespace: Namespace
     decision: Decision  # its patch applies to the object in the file
     pod: Json  # as admission gets it; for a DaemonSet, before its template is patched
+    admitted: Json  # the pod as it is stored
     placed: Json  # the pod by which nodes are chosen
     not_judged: Sequence[str]
     is_refused: bool = False  # whether the object itself is denied, and not only its pods
@@ -85,17 +88,22 @@ def previews_of(surroundings: Surroundings, obj: Json, explain: bool = False) ->
         if custom.problem:
             continue
         found = _preview_pod(surroundings, obj, custom_pod(obj, custom), explain)
-        found.decision.patch = template_patch(found.decision.patch, custom.template, custom.pointer)
+        found.decision.patch = _patch_of_template(found, custom.template, custom.pointer)
         previews.append(found._replace(template=custom.field if len(templates) > 1 else None))
     return previews
 
 
 def _preview_builtin(surroundings: Surroundings, kind: str, workload: Json, explain: bool) -> Preview:
     found = _preview_pod(surroundings, workload, future_pod(kind, workload), explain)
-    found.decision.patch = template_patch(
-        found.decision.patch, template_of(kind, workload), template_pointer(kind)
-    )
+    found.decision.patch = _patch_of_template(found, template_of(kind, workload), template_pointer(kind))
     return found
+
+
+def _patch_of_template(preview: Preview, template: Json, pointer: str) -> list[Json]:
+    """Returns the patch of a workload's pod as one for its template, which is at `pointer`."""
+    made_up = dict(labels_of(preview.pod).items() - labels_of(template).items())
+    patch = without_made_up_labels(preview.decision.patch, made_up, preview.namespace.capabilities)
+    return template_patch(patch, template, pointer)
 
 
 def _preview_daemon_set(surroundings: Surroundings, daemon_set: Json, explain: bool) -> Preview:
@@ -103,17 +111,19 @@ def _preview_daemon_set(surroundings: Surroundings, daemon_set: Json, explain: b
     namespace = surroundings.namespace_of(daemon_set)
     own = Decision()
     if surroundings.is_covered(surroundings.cluster.daemon_set_coverage, namespace, daemon_set):
-        own = place_daemon_set(
-            surroundings.policy, daemon_set, surroundings.namespace(namespace), nodes=surroundings.nodes
+        _, own = _decided(
+            surroundings,
+            surroundings.namespace(namespace),
+            lambda where: place_daemon_set(surroundings.policy, daemon_set, where, nodes=surroundings.nodes),
         )
     stored = patched(daemon_set, own.patch)
     found = _preview_builtin(surroundings, "DaemonSet", stored, explain)
-    unknown = list(dict.fromkeys([*found.not_judged, *unknown_nodes(own)]))
+    unknown = list(dict.fromkeys([*found.not_judged, *_unknown_nodes(own)]))
     found = found._replace(not_judged=unknown)
     if own.denial:
         return found._replace(decision=own, is_refused=True)
     found.decision.patch[:0] = own.patch
-    found.decision.warnings[:0] = own.warnings
+    found.decision.warnings = list(dict.fromkeys([*own.warnings, *found.decision.warnings]))
     # Its controller chooses nodes from the stored template, before any rule has seen a pod.
     return found._replace(pod=future_pod("DaemonSet", daemon_set), placed=future_pod("DaemonSet", stored))
 
@@ -131,22 +141,27 @@ def _preview_pod(surroundings: Surroundings, obj: Json, pod: Json, explain: bool
             steps=[Step(rule.name, "disabled", _LEFT_OUT) for rule in surroundings.policy.rules]
         )
         decision.warn("policy", f"{_LEFT_OUT}: no rule applies")
-    elif surroundings.is_live:
-        decision = place(namespace)
     else:
-        try:
-            decision = place(namespace)
-            needs_labels = decision.lacks_namespace_labels
-        except NamespaceUnknownError:
-            needs_labels = True
-        if needs_labels:
-            namespace = namespace._replace(labels={NAMESPACE_NAME: namespace.name})
-            decision = place(namespace)
-            decision.warn("policy", f'namespace "{namespace.name}" is not among the files: no labels assumed')
-    not_judged = [*surroundings.not_judged(namespace.name), *unknown_nodes(decision)]
-    return Preview(
-        obj["kind"], name_of(obj), namespace, decision, pod, patched(pod, decision.patch), not_judged
-    )
+        namespace, decision = _decided(surroundings, namespace, place)
+    not_judged = left_unjudged(surroundings, namespace.name, decision)
+    admitted = patched(pod, decision.patch)
+    return Preview(obj["kind"], name_of(obj), namespace, decision, pod, admitted, admitted, not_judged)
+
+
+def _decided(
+    surroundings: Surroundings, namespace: Namespace, decide: Callable[[Namespace], Decision]
+) -> tuple[Namespace, Decision]:
+    """Returns the namespace as it was judged, and the decision. One that no file gives has no labels."""
+    if surroundings.is_live:
+        return namespace, decide(namespace)
+    with contextlib.suppress(NamespaceUnknownError):
+        decision = decide(namespace)
+        if not decision.lacks_namespace_labels:
+            return namespace, decision
+    namespace = namespace._replace(labels={NAMESPACE_NAME: namespace.name})
+    decision = decide(namespace)
+    decision.warn("policy", f'namespace "{namespace.name}" is not among the files: no labels assumed')
+    return namespace, decision
 
 
 def _creator(obj: Json) -> Json | None:
@@ -157,6 +172,18 @@ def _creator(obj: Json) -> Json | None:
     return {"username": _DAEMON_SET_CONTROLLER} if kind == "DaemonSet" else {}
 
 
-def unknown_nodes(decision: Decision) -> list[str]:
+def left_unjudged(surroundings: Surroundings, namespace: str, decision: Decision) -> list[str]:
+    """Returns what admission would know of a pod's surroundings, but the command does not."""
+    acting = (rule for rule, outcome in decision.outcomes if outcome in ("applied", "audited"))
+    classes = dict.fromkeys(filter(None, (rule.priority_class_name for rule in acting)))
+    assumed = filter(surroundings.assumes_priority_class, classes)
+    return [
+        *surroundings.not_judged(namespace),
+        *_unknown_nodes(decision),
+        *(f"the PriorityClass {quoted(name)} (assumed to exist)" for name in assumed),
+    ]
+
+
+def _unknown_nodes(decision: Decision) -> list[str]:
     """Returns the nodes that the engine lacked, as entries of a "Not judged" list."""
     return [f"the node {quoted(name)} (not known)" for name in sorted(decision.unknown_nodes)]

@@ -10,12 +10,16 @@ from webhook.offline.init_states import NO_INIT_STATES, InitStates
 from webhook.placement.decision import Namespace
 from webhook.policy import teams
 from webhook.policy.compiled import Policy
+from webhook.scheduling.capabilities import UNKNOWN_CLUSTER, Capabilities
 from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.names import HOSTNAME, NAMESPACE_NAME
 from webhook.scheduling.nodes import NO_NODES, Node, Nodes
 from webhook.scheduling.pods import labels_of
 from webhook.scheduling.requirements import Labels
 from webhook.scheduling.workloads import builtin_kind
+
+LEFT_OUT_BY_CHART = "kube-system"  # stands for the registration where that is not known
+ASSUMED_EXEMPT = f"assuming that no reservation holds for {LEFT_OUT_BY_CHART}, as by the chart's default"
 
 
 class LiveNamespace(NamedTuple):
@@ -37,10 +41,12 @@ class Cluster(NamedTuple):
     pod_coverage: Coverage = Coverage(EMPTY)
     daemon_set_coverage: Coverage = Coverage(EMPTY)
     has_team_policies: bool = True
+    capabilities: Capabilities = UNKNOWN_CLUSTER
+    is_registration_known: bool = False
 
 
 class Surroundings:
-    """The Namespaces, Nodes, LimitRanges and PlacementPolicies. One in a file replaces the cluster's."""
+    """The objects that bear on a pod, such as Namespaces and Nodes. One in a file replaces the cluster's."""
 
     def __init__(
         self,
@@ -57,6 +63,7 @@ class Surroundings:
         self._labels: dict[str, Labels] = {}
         self._limit_ranges: dict[str, dict[str, Json]] = {}
         self._team_policies: dict[str, dict[str, teams.TeamPolicy]] = {}
+        self._priority_classes = dict(self.cluster.capabilities.priority_classes or EMPTY)
         for name, live in self.cluster.namespaces.items():
             self._add_live(name, live)
         for manifest in manifests:
@@ -79,6 +86,8 @@ class Surroundings:
             self._labels[name] = {**self._labels.get(name, {NAMESPACE_NAME: name}), **labels_of(obj)}
         elif kind == "LimitRange":
             self._limit_ranges.setdefault(self.namespace_of(obj), {})[name] = obj
+        elif obj["kind"] == "PriorityClass":
+            self._priority_classes[name] = obj.get("globalDefault") is True
         elif is_team_policy(obj) and self.cluster.has_team_policies:
             known = self._team_policies.setdefault(self.namespace_of(obj), {})
             new = teams.compile_team_policy(manifest.written, self.policy, manifest.source)
@@ -99,11 +108,28 @@ class Surroundings:
 
     def namespace(self, name: str) -> Namespace:
         labels = self._labels.get(name)
+        team_rules = self._teams[name].rules if name in self._teams else ()
+        named = (rule.priority_class_name for rule in (*team_rules, *self.policy.rules))
+        assumed = {wanted: False for wanted in named if wanted and self.assumes_priority_class(wanted)}
         return Namespace(
             name,
             None if labels is None else {**labels, NAMESPACE_NAME: name},
-            self._teams[name].rules if name in self._teams else (),
+            team_rules,
             self._live(name).service_links,
+            self._is_exempt(name),
+            self.cluster.capabilities._replace(priority_classes=assumed | self._priority_classes),
+        )
+
+    def assumes_priority_class(self, name: str) -> bool:
+        """Returns whether a class is taken to exist unseen. Only a cluster can show that one does not."""
+        return self.cluster.capabilities.priority_classes is None and name not in self._priority_classes
+
+    def _is_exempt(self, namespace: str) -> bool:
+        if not self.cluster.is_registration_known:
+            return namespace == LEFT_OUT_BY_CHART
+        labels = self._labels.get(namespace)
+        return labels is not None and not self.cluster.pod_coverage.has_namespace(
+            {"metadata": {"labels": labels}}
         )
 
     def limit_ranges(self, namespace: str) -> list[Json]:
@@ -120,6 +146,10 @@ class Surroundings:
 
     def _live(self, namespace: str) -> LiveNamespace:
         return self.cluster.namespaces.get(namespace) or LiveNamespace(None)
+
+
+def has_reservations(policy: Policy) -> bool:
+    return any(pool.reserved_for is not None for pool in policy.guarded_pools)
 
 
 def as_in_a_cluster(node: Node, policy: Policy) -> Node:

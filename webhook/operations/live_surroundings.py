@@ -12,9 +12,17 @@ from webhook.documents.manifests import Manifest, is_team_policy
 from webhook.nodes.daemons import Daemons, DaemonSet, InitPod
 from webhook.offline.init_states import InitState, InitStates, init_state
 from webhook.offline.preview import makes_pods
-from webhook.offline.surroundings import Cluster, LiveNamespace, Surroundings, as_in_a_cluster
+from webhook.offline.surroundings import (
+    ASSUMED_EXEMPT,
+    LEFT_OUT_BY_CHART,
+    Cluster,
+    LiveNamespace,
+    Surroundings,
+    as_in_a_cluster,
+    has_reservations,
+)
 from webhook.operations.installation import Rules, is_forbidden, list_all, read_rules
-from webhook.operations.lookups import read_nodes, read_service_links
+from webhook.operations.lookups import read_capabilities, read_nodes, read_service_links
 from webhook.policy import teams
 from webhook.policy.compiled import NodeInit, Policy
 from webhook.scheduling.coverage import Coverage
@@ -59,7 +67,11 @@ async def read_surroundings(
         rules.installation.coverage if rules.installation else Coverage(EMPTY),
         _daemon_set_coverage(rules),
         reader.has_team_policies,
+        await read_capabilities(client),
+        is_registration_known=rules.installation is not None,
     )
+    if rules.installation is None and LEFT_OUT_BY_CHART in names and has_reservations(rules.policy):
+        reader.notes.append(ASSUMED_EXEMPT)
     if not reader.has_team_policies and any(map(is_team_policy, objects)):
         reader.notes.append("team policies are off in this cluster: the PlacementPolicies do not count")
     notes = list(dict.fromkeys(reader.notes))

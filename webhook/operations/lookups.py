@@ -1,5 +1,6 @@
-"""Reads what the engine wants to know beside a pod: the nodes, and the Services of its namespace."""
+"""Reads what the engine wants to know beside a pod: the nodes, the Services, and what the cluster offers."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -7,8 +8,9 @@ from typing import NamedTuple
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.common.json import Json
-from webhook.operations.installation import is_forbidden
+from webhook.operations.installation import is_forbidden, list_all
 from webhook.policy.compiled import Policy
+from webhook.scheduling.capabilities import Capabilities, Version
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.services import link_bytes
 
@@ -45,7 +47,7 @@ async def read_service_links(client: Client, policy: Policy, namespace: str | No
     Only a provider's checks use them, so nothing is read for a policy that has none.
     """
     sizes: Counter[str] = Counter()
-    if not policy.guarded_pools:
+    if not any(pool.checks for pool in policy.guarded_pools):
         return ServiceLinks(sizes)
     scope = f"/namespaces/{namespace}" if namespace else ""
     try:
@@ -57,3 +59,26 @@ async def read_service_links(client: Client, policy: Policy, namespace: str | No
             raise
         return ServiceLinks({}, f"the size of service links is not judged: {error}")
     return ServiceLinks(sizes)
+
+
+async def read_version(client: Client) -> Version | None:
+    found = re.match(r"v(\d+)\.(\d+)", (await client.get("/version"))["gitVersion"])
+    return (int(found[1]), int(found[2])) if found else None
+
+
+async def read_priority_classes(client: Client) -> dict[str, bool]:
+    """Returns, for each PriorityClass, whether it is the global default."""
+    classes = await list_all(client, "/apis/scheduling.k8s.io/v1/priorityclasses")
+    return {raw["metadata"]["name"]: bool(raw.get("globalDefault")) for raw in classes}
+
+
+async def read_capabilities(client: Client) -> Capabilities:
+    """Returns what the cluster offers. What the user may not read stays unknown."""
+    version = classes = None
+    try:
+        version = await read_version(client)
+        classes = await read_priority_classes(client)
+    except ApiError as error:
+        if not is_forbidden(error):
+            raise
+    return Capabilities(version, classes)

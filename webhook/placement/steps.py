@@ -70,7 +70,7 @@ def _why_applied(pod: Subject, rule: Rule, before: Draft) -> str:
     route = rule.route
     why = f"matches {next(matcher for matcher in rule.match if matcher.holds(pod))}"
     if pod.is_daemon:
-        return f"{why}; a DaemonSet's pod gets only tolerations"
+        return f"{why}; a DaemonSet chooses its nodes by its template"
     if route and before.route:
         return f"{why}; an earlier route wins"
     if route and route.is_overflow and (failed := route.pool.failed_checks(pod, "Deny")):

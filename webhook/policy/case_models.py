@@ -42,19 +42,30 @@ class Expectation(Model):
     warnings: list[Text] | None = Field(
         None, description="Text from each of the warnings, in any order; [] for none."
     )
+    routed_to: Text | None = Field(
+        None, description="The pool or virtual node that a rule sends the pod to, at once or by overflow."
+    )
+    priority_class_name: Text | None = Field(None, description="The admitted pod's priority class.")
+    scheduler_name: Text | None = Field(None, description="The admitted pod's scheduler.")
+    spread_over: list[Text] | None = Field(
+        None, description="Exactly the topology keys of the admitted pod's spread constraints; [] for none."
+    )
     fits: list[Text] = Field([], description="Nodes that the pod may run on.")
     does_not_fit: list[Text] = Field([], description="Nodes that the pod may not run on.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        of_admitted = self.rules or self.fits or self.does_not_fit
+        of_fields = self.routed_to or self.priority_class_name or self.scheduler_name
+        of_admitted = (
+            self.rules or self.fits or self.does_not_fit or of_fields or self.spread_over is not None
+        )
         if self.because and not self.denied:
             raise ValueError('"because" needs "denied: true"')
         if self.denied and of_admitted:
             raise ValueError("a denied pod has no rules and no nodes; expect one or the other")
         is_stated = self.rules is not None or self.warnings is not None or "denied" in self.model_fields_set
         if not of_admitted and not is_stated:
-            raise ValueError("it expects nothing; give rules, denied, warnings, fits or doesNotFit")
+            raise ValueError("it expects nothing; give a key such as rules, denied, warnings or fits")
         return self
 
 
@@ -74,7 +85,8 @@ class PolicyTest(Model):
     policy: Text | None = Field(None, description="The policy's path. The embedded policy unless given.")
     namespace: values.NamespaceName = Field("default", description="The namespace of objects that name none.")
     context: list[Source] = Field(
-        [], description="Nodes, Namespaces and PlacementPolicies: paths, or the objects themselves."
+        [],
+        description="Nodes, Namespaces and other objects that bear on pods: paths, or the objects.",
     )
     cases: Annotated[list[Case], _not_empty("a test file needs at least one case")] = Field(
         description="A test file needs at least one case.", json_schema_extra={"minItems": 1}

@@ -68,11 +68,15 @@ class Rule:
 
     @property
     def reads_namespace_labels(self) -> bool:
-        """Whether a value stands for a label of the namespace."""
+        return bool(self.namespace_label_keys)
+
+    @property
+    def namespace_label_keys(self) -> set[str]:
+        """The labels of the namespace that its values stand for."""
         required = (term for clause in self.clauses if clause.has_variables for term in clause.alternatives)
         variables = variables_in([*required, *(Term.parse(entry["preference"]) for entry in self.preferred)])
         variables.update(toleration.get("value") or "" for toleration in self.tolerations)
-        return any(map(label_key_in, variables))
+        return set(filter(None, map(label_key_in, variables)))
 
     @property
     def needs_controller(self) -> bool:

@@ -8,18 +8,23 @@ from webhook.operations.audit.next_pod import Fits, NextPod
 from webhook.operations.audit.scenario import Scenario
 from webhook.operations.audit.workloads import StoredPod, Workload
 
+_WRONG_IN_ANY_MODE = ("breaks-provider", "on-virtual-node")
+
 
 def findings_of(
     workload: Workload, record: Record, scenarios: Sequence[Scenario], fits: Sequence[Fits] | None
 ) -> list[AuditFinding]:
     """Returns the findings, still without commands. `fits` is None if the nodes are not known."""
     found = [
-        AuditFinding("breaks-provider", workload, message, pods=_names(pods))
-        for message, pods in record.unfit.items()
+        AuditFinding(unfitness.id, workload, unfitness.message, pods=_names(pods))
+        for unfitness, pods in record.unfit.items()
     ]
-    for problem in record.daemon_set:
-        is_enforced = scenarios[0].is_enforced or problem.id == "on-virtual-node"
-        found.append(AuditFinding(problem.id, workload, problem.message, is_enforced=is_enforced))
+    found += [
+        AuditFinding(problem.id, workload, problem.message, advice=problem.advice)
+        for problem in record.daemon_set
+    ]
+    if not scenarios[0].is_enforced:
+        found = [finding._replace(is_enforced=finding.id in _WRONG_IN_ANY_MODE) for finding in found]
     for position, (scenario, verdicts) in enumerate(zip(scenarios, record.verdicts, strict=True)):
         # A later scenario repeats what the rules in Audit mode do not change.
         known = {(finding.id, finding.message, finding.pods) for finding in found}

@@ -11,12 +11,14 @@ from webhook.offline.drift_daemonsets import DaemonSetDrift, daemon_set_drift
 from webhook.operations.audit.findings import Judged
 from webhook.operations.audit.scenario import Scenario
 from webhook.operations.audit.verdicts import (
+    Unfitness,
     Verdict,
     is_misplaced,
     judge_stored_pod,
     judge_template,
     provider_problem,
     replica_key,
+    reservation_problem,
 )
 from webhook.operations.audit.workloads import Controller, StoredPod, Workload, is_finished, makes_pods
 from webhook.placement.decision import Namespace
@@ -47,7 +49,7 @@ class Record:
     verdicts: Sequence[Verdicts]  # one for each scenario
     controller: Controller | None = None  # None for a bare pod, a custom controller, or one not read
     pods: list[StoredPod] = field(default_factory=list)
-    unfit: dict[str, list[StoredPod]] = field(default_factory=dict)  # for their virtual node, by message
+    unfit: dict[Unfitness, list[StoredPod]] = field(default_factory=dict)
     daemon_set: Sequence[DaemonSetDrift] = ()
 
 
@@ -85,7 +87,9 @@ class Evidence:
         is_covered = self._is_covered(workload.namespace, pod)
         if kind == "DaemonSet":  # In every namespace: their entry in the registration leaves none out.
             self._daemon_sets += 1
-            record.daemon_set = daemon_set_drift(self._policy, raw, self._nodes)
+            record.daemon_set = daemon_set_drift(
+                self._policy, raw, self._namespace(workload.namespace), self._nodes
+            )
         elif is_covered:
             self._other_workloads += 1
         if not is_covered:
@@ -100,14 +104,14 @@ class Evidence:
         owner = Workload.controlling(pod)
         return self._controllers[owner].submitted if owner in self._controllers else None
 
-    def add_pod(self, pod: Json, template: Json | None) -> None:
+    def add_pod(self, pod: Json, template: Json | None, knows_daemon_sets: bool = True) -> None:
         name = pod["metadata"]["namespace"]
         if is_finished(pod):
             return
-        # A namespace can be newer than the list of them.
-        problem = provider_problem(
-            self._policy, self._nodes, pod, self._namespaces.get(name, Namespace(name))
-        )
+        namespace = self._namespace(name)
+        problem = provider_problem(self._policy, self._nodes, pod, namespace)
+        if not problem and not self._is_daemon_pod(pod, knows_daemon_sets):
+            problem = reservation_problem(self._policy, self._nodes, pod, namespace, template)
         is_covered = self._is_covered(name, pod)
         if not (problem or is_covered):
             return
@@ -135,7 +139,7 @@ class Evidence:
     def _judge_pod(
         self, scenario: Scenario, pod: Json, template: Json | None, is_unfit: bool
     ) -> Verdict | None:
-        """Returns None if nothing is amiss. A pod unfit for its virtual node always gets a verdict."""
+        """Returns None if nothing is amiss. A pod unfit for its node always gets a verdict."""
         namespace = scenario.namespaces.get(pod["metadata"]["namespace"])
         if namespace is None:
             return None
@@ -145,6 +149,17 @@ class Evidence:
             scenario, pod, namespace, template, self._limit_ranges.get(namespace.name, ())
         )
         return verdict if is_unfit or verdict.id else None
+
+    def _namespace(self, name: str) -> Namespace:
+        """One that is newer than the list has no known labels, so no reservation can be judged for it."""
+        return self._namespaces.get(name) or Namespace(name, is_exempt=True)
+
+    def _is_daemon_pod(self, pod: Json, knows_daemon_sets: bool) -> bool:
+        """Whether the pod's right to a pool is that of a DaemonSet, which is judged by its template."""
+        owner = Workload.controlling(pod)
+        if owner is None or owner.kind != "DaemonSet":
+            return False
+        return owner in self._controllers or not knows_daemon_sets
 
     def _new_record(self) -> Record:
         return Record([Verdicts() for _ in self._scenarios])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from webhook.operations.audit.evidence import Record
-from webhook.operations.audit.next_pod import Fits
+from webhook.operations.audit.next_pod import Fits, NextPod
 from webhook.operations.audit.room import Room
 from webhook.operations.audit.workloads import StoredPod, Workload
 from webhook.scheduling.nodes import Node, Nodes
@@ -12,8 +12,9 @@ from webhook.scheduling.resources import Resources
 _UNSEEN = "Usher would not see the pods that replace these."
 _VOLUMES_UNREAD = "Its volumes could not be read, and they may tie its pods to their nodes."
 _NODE_NOT_READY = "One of its nodes is not Ready, and a restart would stall there."
-_COMES_BACK = "A new pod could land on the same virtual node."
-_ONLY_OVERFLOW = "Its pods would fit no real node, and would wait for overflow."
+_COMES_BACK = "A new pod could land on the same node."
+_ONLY_OVERFLOW = "Its pods would fit no node until they overflow."
+_NO_NODE = "Its pods would fit no other node."
 _HOST_PATH = "A pod could move to another node, and leave its hostPath data behind."
 _VOLUME_IN_USE = "A new pod on another node could not mount the volume while the old pod holds it."
 _OTHER_PODS = (
@@ -37,7 +38,7 @@ class Moves:
         if record.controller and template is None:
             return _UNSEEN
         if workload.kind == "DaemonSet":
-            return self._daemon_set_risk(record)
+            return _new_need(template, pods) or self._daemon_set_risk(record)
         own = {pod.name: verdict.next_pod for verdict, found in verdicts.pods.items() for pod in found}
         unfit = {pod.name for found in record.unfit.values() for pod in found}
         # A Deployment starts a new pod before it stops an old one.
@@ -55,11 +56,13 @@ class Moves:
             fit = self._fits.of(next_pod, volumes)
             if pod.node is None:  # It waits already, so its successor cannot fare worse.
                 continue
+            if need := _new_need(next_pod, [pod]):
+                return need
             can_stay = fit.admits(pod.node)
-            if can_stay and pod.name in unfit:
+            if can_stay and pod.name in unfit and not next_pod.is_routed:
                 return _COMES_BACK
             if not can_stay and not fit.has_node():
-                return _ONLY_OVERFLOW
+                return _ONLY_OVERFLOW if next_pod.overflows_to else _NO_NODE
             holds_volume = surges and any(volume.is_for_one_node for volume in volumes)
             if (pod.uses_host_path or holds_volume) and any(node.name != pod.node for node in fit.nodes()):
                 return _HOST_PATH if pod.uses_host_path else _VOLUME_IN_USE
@@ -75,3 +78,14 @@ class Moves:
             return _COMES_BACK
         nodes = (self._nodes.get(pod.node or "") for pod in record.pods)
         return _NODE_NOT_READY if any(node and node.ready_since is None for node in nodes) else None
+
+
+def _new_need(next_pod: NextPod | None, pods: Sequence[StoredPod]) -> str | None:
+    """Returns a warning if the successor needs something that these pods have run without."""
+    for need in next_pod.needs if next_pod else ():
+        if any(need not in pod.needs for pod in pods):
+            return (
+                f"The new pods would have {need}, which audit does not judge. "
+                "See that they would get nodes, then replace the old ones."
+            )
+    return None

@@ -9,6 +9,7 @@ import orjson
 from webhook.common.json import EMPTY, Json
 from webhook.common.text import counted
 from webhook.operations.audit.volumes import Volume
+from webhook.operations.audit.workloads import unjudged_needs
 from webhook.policy.compiled import Policy
 from webhook.policy.pools import Pool
 from webhook.scheduling import fit
@@ -28,13 +29,22 @@ class NextPod(NamedTuple):
     requests: tuple[tuple[str, int], ...]
     overflows_to: Pool | None
     minds_other_pods: bool  # its place also hangs on other pods, which an audit does not judge
+    needs: tuple[str, ...]  # what else a rule can make its start hang on
+    is_routed: bool  # Its pool takes it as it is admitted, so it may return there.
 
     @classmethod
-    def of(cls, spec: Json, overflows_to: Pool | None) -> "NextPod":
+    def of(cls, spec: Json, overflows_to: Pool | None, is_routed: bool) -> "NextPod":
         placement = {field: spec.get(field) for field in _PLACEMENT_FIELDS}
         placement["affinity"] = {"nodeAffinity": (spec.get("affinity") or EMPTY).get("nodeAffinity")}
         requests = tuple(pod_requests(spec).items())
-        return cls(orjson.dumps(placement), requests, overflows_to, _minds_other_pods(spec))
+        return cls(
+            orjson.dumps(placement),
+            requests,
+            overflows_to,
+            _minds_other_pods(spec),
+            unjudged_needs(spec),
+            is_routed,
+        )
 
     @property
     def spec(self) -> Json:
@@ -110,8 +120,8 @@ class Fits:
         return self._problems[key]
 
     def _can_overflow(self, pod: NextPod, volumes: Sequence[Volume]) -> bool:
-        virtual, spec = pod.overflows_to, pod.spec
-        if virtual is None:
+        pool, spec = pod.overflows_to, pod.spec
+        if pool is None:
             return False
-        spec["tolerations"] = [*(spec["tolerations"] or ()), *virtual.tolerations]
-        return any(self._policy.is_node_of(virtual, node) for node in Fit(spec, volumes, self._nodes).nodes())
+        spec["tolerations"] = [*(spec["tolerations"] or ()), *pool.tolerations]
+        return any(self._policy.is_node_of(pool, node) for node in Fit(spec, volumes, self._nodes).nodes())

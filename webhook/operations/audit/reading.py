@@ -6,6 +6,7 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
 from webhook.common.json import EMPTY, Json
 from webhook.offline import drift
+from webhook.offline.surroundings import ASSUMED_EXEMPT, LEFT_OUT_BY_CHART, has_reservations
 from webhook.operations.audit.conclusions import findings_of
 from webhook.operations.audit.evidence import Evidence, Surroundings
 from webhook.operations.audit.findings import Audit
@@ -17,10 +18,11 @@ from webhook.operations.audit.scenario import scenarios
 from webhook.operations.audit.volumes import Volume
 from webhook.operations.commands import Commands
 from webhook.operations.installation import Rules, is_forbidden, list_all, read_rules, served_policy
-from webhook.operations.lookups import read_nodes, read_service_links
+from webhook.operations.lookups import read_capabilities, read_nodes, read_service_links
 from webhook.operations.templates import Templates
 from webhook.placement.decision import Namespace
 from webhook.policy.compiled import Policy
+from webhook.scheduling.capabilities import Capabilities
 from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.nodes import Nodes
 from webhook.scheduling.pods import namespace_labels
@@ -40,6 +42,7 @@ _NOT_INSTALLED = "This policy is not known to be the installed one. Install it, 
 _SWITCHED_OFF = "Usher is not in Enforce mode, so a pod that is replaced now would not be placed."
 _NO_REPLICA = "No replica of Usher is Ready, so a pod that is replaced now would not be placed."
 _NODES_UNREAD = "The nodes could not be read, so a new pod might fit none."
+_CLASSES_UNREAD = "PriorityClasses may not be listed: assuming that those which the rules name exist"
 _ROOM_UNREAD = "The pods of other namespaces could not be read, so the nodes might have no room."
 
 
@@ -124,12 +127,21 @@ class _Reader:
         links = await read_service_links(self._client, policy, self._only)
         if links.not_judged:
             self.not_judged["Services"] = links.not_judged
+        if installation is None and has_reservations(policy):
+            self.notes.append(ASSUMED_EXEMPT)
+        capabilities = await self._capabilities()
         namespaces, covered = {}, {}
         for raw in stored:
             name = raw["metadata"]["name"]
             team_rules = self._rules.teams[name].rules if name in self._rules.teams else ()
+            is_exempt = not coverage.has_namespace(raw) if installation else name == LEFT_OUT_BY_CHART
             namespaces[name] = Namespace(
-                name, namespace_labels(raw), team_rules, links.by_namespace.get(name, 0)
+                name,
+                namespace_labels(raw),
+                team_rules,
+                links.by_namespace.get(name, 0),
+                is_exempt,
+                capabilities,
             )
             if coverage.has_namespace(raw):
                 covered[name] = namespaces[name]
@@ -157,7 +169,7 @@ class _Reader:
                 template = evidence.template_of(pod)
                 if template is None and drift.needs_template(pod):  # A user may get what they may not list.
                     template = await templates.of(pod)
-                evidence.add_pod(pod, template)
+                evidence.add_pod(pod, template, knows_daemon_sets="DaemonSets" not in self.not_judged)
                 room.add_pod(pod)
             read += len(page["items"])
             if on_progress:
@@ -182,6 +194,14 @@ class _Reader:
                 if volume := Volume.parse(raw):
                     found[volume.namespace, volume.claim] = volume
         return found
+
+    async def _capabilities(self) -> Capabilities:
+        capabilities = await read_capabilities(self._client)
+        of_teams = (rule for team in self._rules.teams.values() for rule in team.rules)
+        names_class = any(rule.priority_class_name for rule in (*self._rules.policy.rules, *of_teams))
+        if names_class and capabilities.priority_classes is None:
+            self.not_judged["PriorityClasses"] = _CLASSES_UNREAD
+        return capabilities
 
     async def _namespaces(self) -> list[Json]:
         if self._only:

@@ -22,6 +22,7 @@ _NOT_ENFORCED = "Nothing to do while this is not enforced."
 _FIX_BEFORE_ENFORCING = "Change the workload, the rule or the nodes before you enforce this."
 _ELSEWHERE = "Run the command of this workload's other finding, then audit again."
 _OFF_THE_NODE = "Delete these pods, and keep what replaces them off the virtual node."
+_POOL_FIRST = "Settle its in-reserved-pool finding first: any patch or restart takes it off that pool."
 _UNBIND = '{"spec":{"nodeName":null}}'
 _ABOUT_TEMPLATES = ("on-virtual-node", "unpatched")
 
@@ -42,13 +43,17 @@ class Remedies:
     ) -> list[AuditFinding]:
         """Returns the findings, each with a command or advice. A workload gets one command at most."""
         enforced = [finding for finding in findings if finding.is_enforced]
+        if any(problem.is_taken_off for problem in record.daemon_set):
+            return [finding._replace(advice=finding.advice or _POOL_FIRST) for finding in findings]
         patch = self._patch(workload, record)
         replacement = (
             Remedy(advice=_ELSEWHERE) if patch.command else self._replacement(workload, record, enforced)
         )
         result = []
         for finding in findings:
-            if finding.id in _BLOCKING:
+            if finding.advice:
+                remedy = Remedy(advice=finding.advice)
+            elif finding.id in _BLOCKING:
                 remedy = Remedy(
                     advice=_BLOCKING[finding.id] if finding.is_enforced else _FIX_BEFORE_ENFORCING
                 )

@@ -11,11 +11,12 @@ from webhook.operations.audit.next_pod import NextPod
 from webhook.operations.audit.scenario import Scenario
 from webhook.placement.decision import Decision, Namespace
 from webhook.placement.engine import place_pod
-from webhook.placement.guard import failed_checks
+from webhook.placement.guard import failed_checks, lacks_right
 from webhook.policy.compiled import Policy
+from webhook.policy.pools import Pool
 from webhook.scheduling.limit_ranges import with_default_resources
 from webhook.scheduling.nodes import Node, Nodes
-from webhook.scheduling.pods import required_terms
+from webhook.scheduling.pods import controller_of, is_mirror, required_terms
 
 _TOKEN_VOLUME = "kube-api-access-"  # The API server adds five random characters.
 
@@ -26,6 +27,13 @@ class Verdict(NamedTuple):
     rules: tuple[str, ...]  # those that place or deny it
     next_pod: NextPod | None  # None if it is denied
     is_misplaced: bool = False  # a stored pod on a node that the policy rules out
+
+
+class Unfitness(NamedTuple):
+    """Why a pod must not be on the node that it is on."""
+
+    id: str  # of the finding
+    message: str
 
 
 def judge_template(
@@ -41,7 +49,7 @@ def judge_stored_pod(
     """Returns the verdict on the pod, were it submitted again."""
     submitted = drift.as_submitted(scenario.policy, pod, namespace, template, scenario.nodes)
     verdict, decision, placed = _admit(scenario, with_default_resources(submitted, limit_ranges), namespace)
-    if decision.denial or not (changes := drift.differences(pod, placed, decision)):
+    if decision.denial or not (changes := drift.differences(pod, placed, decision, namespace)):
         return verdict
     finding = "outdated" if drift.rules_of(pod) else "unplaced"
     return verdict._replace(id=finding, message=f"would {', '.join(changes)}")
@@ -73,14 +81,38 @@ def replica_key(pod: Json) -> bytes:
     return key
 
 
-def provider_problem(policy: Policy, nodes: Nodes, pod: Json, namespace: Namespace) -> str | None:
-    """Returns the message for a pod that is bound to a virtual node and fails one of its Deny checks."""
-    name = pod["spec"].get("nodeName")
-    for virtual in policy.guarded_pools:
-        is_there = policy.is_node_of(virtual, nodes[name]) if name in nodes else name in virtual.node_names
-        if is_there and (failed := failed_checks(virtual, pod, namespace)):
-            return f'cannot run on the virtual node "{name}": {". ".join(map(str, failed))}'
+def provider_problem(policy: Policy, nodes: Nodes, pod: Json, namespace: Namespace) -> Unfitness | None:
+    """Returns the problem of a pod that is bound to a virtual node and fails one of its Deny checks."""
+    for pool in _guarded_pools_of(policy, nodes, pod):
+        if failed := failed_checks(pool, pod, namespace):
+            why = ". ".join(map(str, failed))
+            return Unfitness(
+                "breaks-provider", f'cannot run on the virtual node "{pod["spec"]["nodeName"]}": {why}'
+            )
     return None
+
+
+def reservation_problem(
+    policy: Policy, nodes: Nodes, pod: Json, namespace: Namespace, template: Json | None
+) -> Unfitness | None:
+    """Returns the problem of a pod in a reserved pool that is not for it, and that no rule sends it to."""
+    owner = controller_of(pod["metadata"]) or EMPTY
+    if is_mirror(pod["metadata"]) and owner.get("kind") in (None, "Node"):  # A static pod is the node's own.
+        return None
+    for pool in _guarded_pools_of(policy, nodes, pod):
+        if lacks_right(pool, namespace.subject(pod)):
+            submitted = drift.as_submitted(policy, pod, namespace, template, nodes)
+            if pool not in place_pod(policy, submitted, namespace, nodes=nodes).pools:
+                return Unfitness("in-reserved-pool", f"may not run in {pool.title}, which is reserved")
+    return None
+
+
+def _guarded_pools_of(policy: Policy, nodes: Nodes, pod: Json) -> list[Pool]:
+    """Returns those that the pod's node is in."""
+    name = pod["spec"].get("nodeName")
+    if name in nodes:
+        return [pool for pool in policy.guarded_pools if policy.is_node_of(pool, nodes[name])]
+    return [pool for pool in policy.guarded_pools if name in pool.node_names]
 
 
 def _admit(scenario: Scenario, pod: Json, namespace: Namespace) -> tuple[Verdict, Decision, Json]:
@@ -93,4 +125,5 @@ def _admit(scenario: Scenario, pod: Json, namespace: Namespace) -> tuple[Verdict
     overflows_to = None
     if route and route.is_overflow and not failed_checks(route.pool, pod, namespace):
         overflows_to = route.pool
-    return Verdict(None, "", rules, NextPod.of(placed, overflows_to)), decision, placed
+    is_routed = route is not None and not route.is_overflow
+    return Verdict(None, "", rules, NextPod.of(placed, overflows_to, is_routed)), decision, placed

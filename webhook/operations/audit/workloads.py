@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.common.json import EMPTY, Json
-from webhook.offline.drift import SUBMITTED_FIELDS
+from webhook.offline.drift import DEFAULT_SCHEDULER, SUBMITTED_FIELDS
 from webhook.scheduling.nodes import ready_since
 from webhook.scheduling.pods import controller_of, labels_of
 from webhook.scheduling.workloads import builtin_kind, template_of
@@ -73,6 +73,7 @@ class StoredPod(NamedTuple):
     claims: tuple[str, ...]
     uses_host_path: bool
     can_be_copied: bool  # deleting it and creating a copy loses nothing
+    needs: tuple[str, ...]  # see `unjudged_needs`
 
     @classmethod
     def parse(cls, raw: Json) -> "StoredPod":
@@ -82,7 +83,7 @@ class StoredPod(NamedTuple):
         has_data = any("emptyDir" in volume or "ephemeral" in volume for volume in volumes)
         is_managed = metadata.get("ownerReferences") or metadata.get("finalizers")
         # The API server refuses a new pod with ephemeral containers, and another scheduler may not exist.
-        may_not_start = spec.get("ephemeralContainers") or spec.get("schedulerName") != "default-scheduler"
+        may_not_start = spec.get("ephemeralContainers") or spec.get("schedulerName") != DEFAULT_SCHEDULER
         return cls(
             name=metadata["name"],
             node=spec.get("nodeName"),
@@ -90,7 +91,20 @@ class StoredPod(NamedTuple):
             claims=claims_of(spec),
             uses_host_path=any("hostPath" in volume for volume in volumes),
             can_be_copied=not (has_work or has_data or is_managed or may_not_start),
+            needs=unjudged_needs(spec),
         )
+
+
+def unjudged_needs(spec: Json) -> tuple[str, ...]:
+    """Returns what a rule can give a pod that may leave it Pending, even for the node that it is on."""
+    needs = [
+        f"a DoNotSchedule spread over {constraint['topologyKey']}"
+        for constraint in spec.get("topologySpreadConstraints") or ()
+        if constraint.get("whenUnsatisfiable") == "DoNotSchedule"
+    ]
+    if (scheduler := spec.get("schedulerName")) and scheduler != DEFAULT_SCHEDULER:
+        needs.append(f"the scheduler {scheduler}")
+    return tuple(needs)
 
 
 def claims_of(spec: Json) -> tuple[str, ...]:

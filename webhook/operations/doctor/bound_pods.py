@@ -39,7 +39,9 @@ async def check_pods(
 ) -> list[DoctorFinding]:
     found: list[DoctorFinding] = []
     for node in filter(policy.is_virtual, nodes.values()):
-        virtuals = [virtual for virtual in policy.guarded_pools if policy.is_node_of(virtual, node)]
+        virtuals = [
+            virtual for virtual in policy.guarded_pools if virtual.checks and policy.is_node_of(virtual, node)
+        ]
         pods = [
             _read(pod, virtuals, now)
             async for page in client.pages("/api/v1/pods", {"fieldSelector": f"spec.nodeName={node.name}"})

@@ -1,6 +1,8 @@
 """Runs the checks of the policy against the cluster. One whose input could not be read is left out."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from typing import get_args
 
 from webhook.cluster.client import Client
 from webhook.common.json import Json
@@ -11,18 +13,22 @@ from webhook.operations.doctor import (
     karpenter,
     node_health,
     policies,
+    pools,
     rollouts,
     routed_namespaces,
     rule_targets,
+    spread,
     survey,
     virtual_nodes,
 )
 from webhook.operations.doctor.diagnosis import Diagnosis
-from webhook.operations.doctor.findings import Id
-from webhook.operations.doctor.rules import rules_in_use
+from webhook.operations.doctor.findings import Id, NoteId
+from webhook.operations.doctor.rules import RuleInUse, rules_in_use
 from webhook.operations.installation import Installation, list_all
+from webhook.operations.lookups import read_priority_classes, read_version
 from webhook.policy.compiled import Policy
 from webhook.policy.load import default_policy
+from webhook.scheduling.capabilities import Capabilities
 from webhook.scheduling.coverage import Coverage
 from webhook.scheduling.nodes import Nodes
 
@@ -50,25 +56,44 @@ class ClusterChecks:
         if policy:
             await self._check_rules(policy, teams, nodes.by_name if nodes else None)
         if policy and nodes:
+            with self._check("the pools", *pools.FINDINGS):
+                self._found += pools.check_pools(policy, nodes.by_name)
             await self._check_virtual_nodes(policy, nodes.by_name, pods)
-            await self._check_namespaces(policy, teams or {}, nodes.by_name, pods)
+            await self._check_namespaces(policy, teams, nodes.by_name, pods)
             await self._check_inits(policy, nodes.by_name)
         if nodes:
             await self._check_node_health(policy or default_policy(), nodes, pods)
 
     async def _check_rules(self, policy: Policy, teams: policies.Teams | None, nodes: Nodes | None) -> None:
-        def if_complete(*findings: Id) -> tuple[Id, ...]:
-            """Without the teams' rules, what is found holds, but more may be there."""
-            return () if teams is None else findings
-
         rules = rules_in_use(policy, teams or {})
-        with self._check("Karpenter", *if_complete("exclude-hosts-under-karpenter", "rule-under-karpenter")):
+        with self._check("Karpenter", *_if_known(teams, *karpenter.FINDINGS)):
             self._found += await karpenter.check_rules(self._client, rules)
+        with self._check("the PriorityClasses", *_if_known(teams, "priority-class-missing")):
+            if any(used.rule.priority_class_name for used in rules):
+                classes = await read_priority_classes(self._client)
+                self._found += rule_targets.check_priority_classes(rules, classes)
         if nodes is not None:
-            with self._check("the rules", *if_complete("exclusion-matches-nothing", "rule-matches-no-node")):
+            with self._check(
+                "the rules", *_if_known(teams, "exclusion-matches-nothing", "rule-matches-no-node")
+            ):
                 self._found += rule_targets.check_exclusions(rules, nodes)
                 self._found += rule_targets.check_requirements(policy, rules, nodes)
                 self._notes += rule_targets.check_preferences(rules, nodes)
+            with self._check("the spread constraints", *_if_known(teams, *spread.FINDINGS)):
+                await self._check_spread(
+                    policy,
+                    [used for used in rules if used.rule.spread and not used.is_for_virtual_node],
+                    nodes,
+                )
+
+    async def _check_spread(self, policy: Policy, rules: Sequence[RuleInUse], nodes: Nodes) -> None:
+        if not rules:
+            return
+        capabilities = Capabilities(await read_version(self._client))
+        has_karpenter = await karpenter.is_installed(self._client)
+        for used in rules:
+            for found in spread.check_spread(policy, used, nodes, capabilities, has_karpenter):
+                (self._notes if found.id in get_args(NoteId) else self._found).append(found)
 
     async def _check_virtual_nodes(self, policy: Policy, nodes: Nodes, pods: survey.Pods | None) -> None:
         with self._check("the virtual nodes", *virtual_nodes.FINDINGS):
@@ -81,12 +106,12 @@ class ClusterChecks:
                 )
 
     async def _check_namespaces(
-        self, policy: Policy, teams: policies.Teams, nodes: Nodes, pods: survey.Pods | None
+        self, policy: Policy, teams: policies.Teams | None, nodes: Nodes, pods: survey.Pods | None
     ) -> None:
         client, installation = self._client, self._installation
         namespaces = None
         with self._check("the namespaces"):
-            namespaces = await list_all(client, "/api/v1/namespaces") if policy.rules else []
+            namespaces = await list_all(client, "/api/v1/namespaces") if policy.rules or teams else []
         if namespaces is None:
             return
         coverage = installation.coverage if installation else Coverage({})
@@ -94,6 +119,8 @@ class ClusterChecks:
             with self._check("the registration's namespaces", "rule-not-reached"):
                 self._found += routed_namespaces.check_reach(policy, namespaces, coverage)
         covered = [namespace for namespace in namespaces if coverage.has_namespace(namespace)]
+        with self._check("the namespaces' labels", *_if_known(teams, "namespace-label-missing")):
+            self._found += routed_namespaces.check_labels(rules_in_use(policy, teams or {}), covered)
         targets = routed_namespaces.targets(policy, nodes, covered)
         with self._check("the LimitRanges", "limit-range"):
             self._found += await routed_namespaces.check_limit_ranges(client, targets)
@@ -102,7 +129,7 @@ class ClusterChecks:
                 self._found += await routed_namespaces.check_service_links(client, policy, targets, pods)
             with self._check("the overflow caps", "overflow-stalls-rollout"):
                 self._found += await rollouts.check_caps(
-                    client, installation, policy, teams, nodes, covered, self._commands, self._now
+                    client, installation, policy, teams or {}, nodes, covered, self._commands, self._now
                 )
 
     async def _check_inits(self, policy: Policy, nodes: Nodes) -> None:
@@ -126,3 +153,8 @@ class ClusterChecks:
         if pods:
             with self._check("the nodes' memory", "node-low-memory"):
                 self._found += node_health.check_memory(real, nodes.memory, pods.system_memory)
+
+
+def _if_known(teams: policies.Teams | None, *findings: Id) -> tuple[Id, ...]:
+    """Returns the findings that count as judged. Without the teams' rules, more of them may be there."""
+    return () if teams is None else findings

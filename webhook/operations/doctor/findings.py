@@ -31,6 +31,13 @@ Id = Literal[
     "exclusion-matches-nothing",
     "exclude-hosts-under-karpenter",
     "rule-under-karpenter",
+    "namespace-label-missing",
+    "priority-class-missing",
+    "spread-unsupported",
+    "spread-key-missing",
+    "spread-under-karpenter",
+    "pool-matches-no-node",
+    "pool-taint",
     "virtual-node-missing",
     "virtual-node-not-ready",
     "virtual-node-label",
@@ -49,7 +56,14 @@ Id = Literal[
     "node-flapping",
     "node-low-memory",
 ]
-NoteId = Literal["later-webhooks", "preference-matches-no-node"]
+NoteId = Literal[
+    "later-webhooks",
+    "preference-matches-no-node",
+    "spread-key-unsupported",
+    "spread-counts-tainted-nodes",
+    "spread-excludes-nodes",
+    "spread-replaces-default",
+]
 
 _MOST_NAMED = 5
 

@@ -1,12 +1,14 @@
-"""Rules for whose pods Karpenter adds no node."""
+"""Rules for whose pods Karpenter adds no node, or too many."""
 
 from collections.abc import Iterator, Sequence
 
 from webhook.cluster.client import Client
-from webhook.operations.doctor.findings import DoctorFinding, some
+from webhook.operations.doctor.findings import DoctorFinding, Id, some
 from webhook.operations.doctor.rules import RuleInUse, excluded_hosts
 from webhook.policy.rules import Rule
 from webhook.scheduling.names import HOSTNAME
+
+FINDINGS: tuple[Id, ...] = ("exclude-hosts-under-karpenter", "rule-under-karpenter", "spread-under-karpenter")
 
 _USE_EXCLUDE_NODES = (
     "use excludeNodes in the cluster's policy, which takes node names and needs the controller"
@@ -15,13 +17,17 @@ _USE_EXCLUDE_NODES = (
 
 async def check_rules(client: Client, rules: Sequence[RuleInUse]) -> list[DoctorFinding]:
     found = list(_if_karpenter_runs(rules))
-    # By its API group, as a cluster that has scaled to nothing has none of its nodes.
-    return found if found and await client.find("/apis/karpenter.sh") is not None else []
+    return found if found and await is_installed(client) else []
+
+
+async def is_installed(client: Client) -> bool:
+    """Goes by its API group, as a cluster that has scaled to nothing has none of its nodes."""
+    return await client.find("/apis/karpenter.sh") is not None
 
 
 def _if_karpenter_runs(rules: Sequence[RuleInUse]) -> Iterator[DoctorFinding]:
     # A pod that must run on a virtual node needs no node of Karpenter's.
-    rules = [used for used in rules if used.rule.route is None or used.rule.route.is_overflow]
+    rules = [used for used in rules if not used.is_for_virtual_node]
     if titles := [used.title for used in rules if excluded_hosts(used.rule)]:
         message = (
             f"Karpenter adds no node for a pod that excludes host names, as by excludeHosts in {some(titles)}"
@@ -42,6 +48,19 @@ def _if_karpenter_runs(rules: Sequence[RuleInUse]) -> Iterator[DoctorFinding]:
             "requireNodeInit. Do not declare the label in the NodePool: that opens the gate too early."
         )
         yield DoctorFinding("rule-under-karpenter", message, remedy, objects=titles)
+    if titles := [used.title for used in rules if _prefers_own_hosts(used.rule)]:
+        message = (
+            f"Karpenter may add a node for each pod that is spread over {HOSTNAME}, as by {some(titles)}"
+        )
+        remedy = "It takes ScheduleAnyway as a demand while it can add nodes. Spread over zones only."
+        yield DoctorFinding("spread-under-karpenter", message, remedy, objects=titles)
+
+
+def _prefers_own_hosts(rule: Rule) -> bool:
+    return any(
+        (constraint["topologyKey"], constraint["whenUnsatisfiable"]) == (HOSTNAME, "ScheduleAnyway")
+        for constraint in rule.spread
+    )
 
 
 def _names_nodes(rule: Rule) -> bool:

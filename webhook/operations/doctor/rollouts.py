@@ -1,4 +1,4 @@
-"""Rollouts that cannot go on: the real nodes are full, and so is the overflow cap."""
+"""Rollouts that cannot go on: the usual nodes are full, and so is the overflow cap."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -62,7 +62,7 @@ async def check_caps(
 async def _full_nodes(
     client: Client, installation: Installation | None, policy: Policy, nodes: Nodes
 ) -> list[Pool]:
-    """Returns the virtual nodes whose cap is used up."""
+    """Returns the pools whose cap is used up."""
     caps = {
         virtual: virtual.max_overflow_pods
         for virtual in overflow.overflow_nodes(policy).values()
@@ -95,15 +95,16 @@ def _waits_for_a_surge_pod(deployment: Json) -> bool:
     return allowed == 0 and rolling["maxSurge"] not in (0, "0%")
 
 
-def _finding(deployment: Json, virtual: Pool, commands: Commands) -> DoctorFinding:
+def _finding(deployment: Json, pool: Pool, commands: Commands) -> DoctorFinding:
     namespace, name = deployment["metadata"]["namespace"], deployment["metadata"]["name"]
     message = (
-        f"the rollout of deployment/{name} in {namespace} stalls: no real node has room for its new pod, "
-        f'the maxOverflowPods of {virtual.max_overflow_pods} on "{virtual.name}" is used up, '
+        f"the rollout of deployment/{name} in {namespace} stalls: "
+        f"no {'real' if pool.is_virtual else 'other'} node has room for its new pod, "
+        f'the maxOverflowPods of {pool.max_overflow_pods} on "{pool.name}" is used up, '
         "and its maxUnavailable comes to 0, so no old pod may stop"
     )
     remedy = (
-        f"Raise virtualNodes.{virtual.name}.maxOverflowPods, or add a node. "
+        f"Raise {pool.key}.maxOverflowPods, or add a node. "
         "If the workload can spare a replica, maxUnavailable: 1 works too."
     )
     describe = commands.kubectl(namespace, "describe", f"deployment/{name}")

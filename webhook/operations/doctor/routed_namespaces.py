@@ -1,4 +1,4 @@
-"""Namespaces in which a rule cannot work: left out by the registration, or set up so that Zun fails."""
+"""Namespaces in which a rule cannot work: left out, without a label, or set up so that a provider fails."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.cluster.client import Client
 from webhook.common.json import Json
 from webhook.operations.doctor.findings import CannotCheckError, DoctorFinding, some
-from webhook.operations.doctor.rules import may_match, routes_to
+from webhook.operations.doctor.rules import RuleInUse, may_match, routes_to
 from webhook.operations.doctor.survey import Pods
 from webhook.operations.installation import list_all
 from webhook.operations.lookups import read_service_links
@@ -14,10 +14,16 @@ from webhook.policy.compiled import Policy
 from webhook.policy.pools import Pool
 from webhook.policy.rules import Rule
 from webhook.scheduling.coverage import Coverage
+from webhook.scheduling.limit_ranges import with_default_resources
 from webhook.scheduling.nodes import Nodes
+from webhook.scheduling.pods import namespace_labels
 from webhook.scheduling.subject import Subject
 
 _PLAIN_SPEC = {"containers": [{"name": "main", "image": "nginx"}]}
+_WITHOUT_LIMITS = (
+    "Leave the namespace out of the rules that route, and run routed pods in another. "
+    "Removing `default` and `max` works too, but lifts them for every pod of the namespace."
+)
 
 
 class Target(NamedTuple):
@@ -26,18 +32,37 @@ class Target(NamedTuple):
     virtual: Pool
     rules: Sequence[Rule]
     namespaces: set[str]
+    overflowing: set[str]  # those of them from which pods may overflow, and so are not adapted
 
 
 def targets(policy: Policy, nodes: Nodes, namespaces: Sequence[Json]) -> list[Target]:
     found = []
     for virtual in policy.guarded_pools:
         rules = routes_to(policy, virtual)
-        if rules and any(policy.is_node_of(virtual, node) for node in nodes.values()):
-            reached = (
-                namespace for namespace in namespaces if any(may_match(rule, namespace) for rule in rules)
+        if virtual.checks and rules and any(policy.is_node_of(virtual, node) for node in nodes.values()):
+            by_overflow = [rule for rule in rules if rule.route and rule.route.is_overflow]
+            found.append(
+                Target(virtual, rules, _reached(rules, namespaces), _reached(by_overflow, namespaces))
             )
-            found.append(Target(virtual, rules, {namespace["metadata"]["name"] for namespace in reached}))
     return found
+
+
+def _reached(rules: Sequence[Rule], namespaces: Sequence[Json]) -> set[str]:
+    return {raw["metadata"]["name"] for raw in namespaces if any(may_match(rule, raw) for rule in rules)}
+
+
+def check_labels(rules: Sequence[RuleInUse], namespaces: Sequence[Json]) -> Iterator[DoctorFinding]:
+    """Yields a finding for each label that a rule reads, and that some of its namespaces lack."""
+    for used in rules:
+        for key in sorted(used.rule.namespace_label_keys):
+            own = (raw for raw in namespaces if used.team in (None, raw["metadata"]["name"]))
+            if names := sorted(
+                _reached([used.rule], [raw for raw in own if key not in namespace_labels(raw)])
+            ):
+                effect = "is skipped" if used.rule.skips_on_conflict else "denies its pods"
+                message = f"{used.title} {effect} where a namespace lacks the label {key}: {some(names)}"
+                remedy = "Label those namespaces, or have the rule's namespaceSelector require the label."
+                yield DoctorFinding("namespace-label-missing", message, remedy, objects=names)
 
 
 def check_reach(policy: Policy, namespaces: Sequence[Json], coverage: Coverage) -> Iterator[DoctorFinding]:
@@ -57,22 +82,40 @@ def check_reach(policy: Policy, namespaces: Sequence[Json], coverage: Coverage) 
 
 async def check_limit_ranges(client: Client, targets: Sequence[Target]) -> list[DoctorFinding]:
     limit_ranges = await list_all(client, "/api/v1/limitranges") if targets else []
-    forcing = [limit_range["metadata"] for limit_range in limit_ranges if _forces_limits(limit_range)]
+    forcing = [limit_range for limit_range in limit_ranges if _forces_limits(limit_range)]
     found = []
-    for virtual, _, namespaces in targets:
-        if virtual.checks["limits"] == "Ignore":
+    for target in targets:
+        if target.virtual.checks.get("limits", "Ignore") == "Ignore":
             continue
-        in_the_way = (metadata for metadata in forcing if metadata["namespace"] in namespaces)
-        if names := [f"{metadata['namespace']}/{metadata['name']}" for metadata in in_the_way]:
-            is_denied = virtual.checks["limits"] == "Deny"
-            effect = f"none can go to {virtual.name}" if is_denied else "one that is routed crashes Zun"
-            message = f"the LimitRange {some(names)} makes every pod have limits, so {effect}"
-            remedy = (
-                "Leave the namespace out of the rules that route, and run routed pods in another. "
-                "Removing `default` and `max` works too, but lifts them for every pod of the namespace."
+        in_the_way = [raw for raw in forcing if raw["metadata"]["namespace"] in target.namespaces]
+        mendable = [raw for raw in in_the_way if _can_adapt(target, raw)]
+        if mendable and "limits" not in target.virtual.adapt:
+            remedy = f"Add limits to {target.virtual.key}.adapt, if routed pods may run with no limits."
+            found.append(
+                _limit_range_finding(target.virtual, mendable, f"{remedy} Otherwise: {_WITHOUT_LIMITS}")
             )
-            found.append(DoctorFinding("limit-range", message, remedy, objects=names))
+        if others := [raw for raw in in_the_way if not _can_adapt(target, raw)]:
+            found.append(_limit_range_finding(target.virtual, others, _WITHOUT_LIMITS))
     return found
+
+
+def _limit_range_finding(virtual: Pool, limit_ranges: Sequence[Json], remedy: str) -> DoctorFinding:
+    names = [f"{raw['metadata']['namespace']}/{raw['metadata']['name']}" for raw in limit_ranges]
+    effect = f"one that is routed crashes {virtual.provider.name}"
+    if virtual.checks["limits"] == "Deny":
+        effect = f"none can go to {virtual.name}"
+    message = f"the LimitRange {some(names)} makes every pod have limits, so {effect}"
+    return DoctorFinding("limit-range", message, remedy, objects=names)
+
+
+def _can_adapt(target: Target, limit_range: Json) -> bool:
+    """Whether `adapt` mends its defaults. Under a `max` or a ratio, a pod without limits is rejected."""
+    items = [item for item in limit_range["spec"]["limits"] if item["type"] in ("Container", "Pod")]
+    if any(item.get("max") or item.get("maxLimitRequestRatio") for item in items):
+        return False
+    adapt = target.virtual.provider.adaptations.get("limits")
+    spec = with_default_resources({"spec": _PLAIN_SPEC}, [limit_range])["spec"]
+    return bool(adapt and adapt(spec)) and limit_range["metadata"]["namespace"] not in target.overflowing
 
 
 def _forces_limits(limit_range: Json) -> bool:
@@ -93,16 +136,23 @@ async def check_service_links(
     found = []
     for target in targets:
         for namespace in sorted(target.namespaces):
-            size = links.by_namespace.get(namespace, 0)
-            if _is_too_much(size, target.virtual) and not _has_links_off(namespace, target.rules, pods):
+            virtual, size = target.virtual, links.by_namespace.get(namespace, 0)
+            can_adapt = (
+                "service-links" in virtual.provider.adaptations and namespace not in target.overflowing
+            )
+            if can_adapt and "service-links" in virtual.adapt:
+                continue
+            if _is_too_much(size, virtual) and not _has_links_off(namespace, target.rules, pods):
                 message = (
                     f"the Services of {namespace} add {size // 1024} KiB of variables to each container, and "
-                    f"Zun takes 64, so pods routed to {target.virtual.name} cannot start"
+                    f"{virtual.provider.name} takes 64, so pods routed to {virtual.name} cannot start"
                 )
                 remedy = (
                     "Set enableServiceLinks: false in the routed pods that do not read those variables, "
                     "or leave the namespace out of the rules that route."
                 )
+                if can_adapt:
+                    remedy += f" If none reads them, add service-links to {virtual.key}.adapt."
                 found.append(DoctorFinding("service-links", message, remedy, objects=[namespace]))
     return found
 

@@ -1,13 +1,13 @@
 """What the rules require, prefer and exclude, against the nodes that there are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from webhook.common.globs import Globs
 from webhook.common.text import nearest, quoted
 from webhook.operations.doctor.findings import DoctorFinding, some
 from webhook.operations.doctor.rules import RuleInUse, excluded_hosts
 from webhook.policy.compiled import Policy
-from webhook.policy.variables import NAMESPACE_VARIABLE
+from webhook.policy.variables import NAMESPACE_VARIABLE, is_variable
 from webhook.scheduling.names import HOSTNAME
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.requirements import Requirement
@@ -45,7 +45,7 @@ def check_requirements(policy: Policy, rules: Sequence[RuleInUse], nodes: Nodes)
             candidates = [node for node in candidates if policy.is_node_of(route.pool, node)]
             which = f'no node of "{route.pool.name}"'
             if not candidates:
-                continue  # That has a finding of its own, once pods wait.
+                continue  # That has a finding of its own.
         if problem := _why_no_node(used, candidates):
             lack, hint = problem
             effect = "stay Pending" if used.rule.mode == policy.mode == "Enforce" else "would stay Pending"
@@ -69,7 +69,7 @@ def _why_no_node(used: RuleInUse, nodes: Sequence[Node]) -> tuple[str, str] | No
         return None
     for _, terms in clauses:
         if not any(_admits(terms, node) for node in nodes):
-            return f"has {some([str(term) for term in terms], ' or ')}", _hint(terms, nodes)
+            return f"has {some([str(term) for term in terms], ' or ')}", hint_at_labels(terms, nodes)
     actions = [action for action, _ in clauses] + (["excludeNodes"] if excluded else [])
     return f"is left by {' and '.join(actions)}", ""
 
@@ -80,18 +80,32 @@ def check_preferences(rules: Sequence[RuleInUse], nodes: Nodes) -> Iterator[Doct
         for entry in used.rule.preferred:
             term = _resolved(Term.parse(entry["preference"]), used.team)
             if not any(_admits([term], node) for node in nodes.values()):
-                message = f"{used.title} prefers {term}, which no node has{_hint([term], [*nodes.values()])}"
+                hint = hint_at_labels([term], [*nodes.values()])
+                message = f"{used.title} prefers {term}, which no node has{hint}"
                 remedy = "Correct the rule, unless such nodes come and go."
                 yield DoctorFinding("preference-matches-no-node", message, remedy, objects=[used.title])
 
 
+def check_priority_classes(rules: Sequence[RuleInUse], classes: Collection[str]) -> Iterator[DoctorFinding]:
+    for used in rules:
+        if (name := used.rule.priority_class_name) and name not in classes:
+            meant = nearest(name, sorted(classes))
+            message = (
+                f"{used.title} names the PriorityClass {name}, which does not exist, so its pods get none"
+            )
+            message += f"; did you mean {quoted(meant)}?" if meant else ""
+            remedy = "Create the class, or correct the rule."
+            yield DoctorFinding("priority-class-missing", message, remedy, objects=[name])
+
+
 def _resolved(term: Term, namespace: str | None) -> Term:
-    """Returns the term without $(namespace). For a rule of many namespaces, any value may be right."""
+    """Returns the term without variables. Where one's value is not known, any may be right."""
     requirements = []
     for wanted in term.requirements:
-        if NAMESPACE_VARIABLE not in wanted.values:
+        variables = set(filter(is_variable, wanted.values))
+        if not variables:
             requirements.append(wanted)
-        elif namespace:
+        elif namespace and variables == {NAMESPACE_VARIABLE}:
             requirements.append(wanted._replace(values=wanted.values - {NAMESPACE_VARIABLE} | {namespace}))
         else:  # No node has the variable as a value, so NotIn holds as it is.
             requirements.append(Requirement(wanted.key, "Exists") if wanted.operator == "In" else wanted)
@@ -102,7 +116,7 @@ def _admits(alternatives: Sequence[Term], node: Node) -> bool:
     return any(term.admits(node.name, node.labels) for term in alternatives)
 
 
-def _hint(terms: Sequence[Term], nodes: Sequence[Node]) -> str:
+def hint_at_labels(terms: Sequence[Term], nodes: Sequence[Node]) -> str:
     """Returns what the nodes have in place of the first requirement that none of them meets."""
     for wanted in (wanted for term in terms for wanted in term.requirements):
         had = {node.name if wanted.is_field else node.labels.get(wanted.key) for node in nodes}

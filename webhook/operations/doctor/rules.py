@@ -22,6 +22,12 @@ class RuleInUse(NamedTuple):
     def title(self) -> str:
         return f'rule "{self.rule.name}"' + (f" of {self.team}" if self.team else "")
 
+    @property
+    def is_for_virtual_node(self) -> bool:
+        """Whether its pods must run on one."""
+        route = self.rule.route
+        return route is not None and route.pool.is_virtual and not route.is_overflow
+
 
 def rules_in_use(policy: Policy, teams: Mapping[str, TeamRules]) -> list[RuleInUse]:
     """Returns the cluster's rules and the teams', except those that are disabled."""
@@ -30,9 +36,9 @@ def rules_in_use(policy: Policy, teams: Mapping[str, TeamRules]) -> list[RuleInU
     return [used for used in rules if used.rule.mode != "Disabled"]
 
 
-def routes_to(policy: Policy, virtual: Pool) -> list[Rule]:
+def routes_to(policy: Policy, pool: Pool) -> list[Rule]:
     enabled = (rule for rule in policy.rules if rule.mode != "Disabled")
-    return [rule for rule in enabled if rule.route and rule.route.pool is virtual]
+    return [rule for rule in enabled if rule.route and rule.route.pool is pool]
 
 
 def excluded_hosts(rule: Rule) -> list[str]:

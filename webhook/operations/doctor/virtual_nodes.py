@@ -1,16 +1,16 @@
 """The policy's virtual nodes against the cluster's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-from webhook.common.json import Json
 from webhook.common.text import counted
 from webhook.operations.commands import Commands
 from webhook.operations.doctor.findings import DoctorFinding, Id, some
+from webhook.operations.doctor.pools import is_among, nodes_of
 from webhook.operations.doctor.rules import routes_to
 from webhook.policy.compiled import Policy
 from webhook.policy.pools import Pool
 from webhook.scheduling.nodes import Node, Nodes
-from webhook.scheduling.tolerations import describe, tolerates, toleration_for, untolerated
+from webhook.scheduling.tolerations import describe, untolerated
 
 FINDINGS: tuple[Id, ...] = (
     "virtual-node-not-ready",
@@ -27,7 +27,7 @@ def check_nodes(policy: Policy, nodes: Nodes, commands: Commands) -> Iterator[Do
     for virtual in policy.virtual_nodes.values():
         for node in _unlabelled(policy, virtual, nodes):
             yield _lacks_label(virtual, node, commands)
-        for node in _nodes_of(policy, virtual, nodes):
+        for node in nodes_of(policy, virtual, nodes):
             if node.ready_since is None:
                 yield DoctorFinding(
                     "virtual-node-not-ready",
@@ -40,7 +40,8 @@ def check_nodes(policy: Policy, nodes: Nodes, commands: Commands) -> Iterator[Do
             if virtual.checks and node.name not in virtual.node_names:
                 message = f"the guard may miss pods that set nodeName to {node.name}, as the policy lacks it"
                 remedy = (
-                    f"If it is a Zun node, add it to virtualNodes.{virtual.name}.nodeNames. {_OR_ANOTHER}"
+                    f"If it is a {virtual.provider.name} node, add it to {virtual.key}.nodeNames. "
+                    + _OR_ANOTHER
                 )
                 yield DoctorFinding("virtual-node-name", message, remedy, objects=[node.name])
 
@@ -52,21 +53,21 @@ def _lacks_label(virtual: Pool, node: Node, commands: Commands) -> DoctorFinding
     return DoctorFinding(
         "virtual-node-label",
         f"the node {node.name} lacks the label {label}, which pods routed to {virtual.name} require",
-        f"If it is that virtual node, correct virtualNodes.{virtual.name}.nodeLabel or label the node.",
+        f"If it is that virtual node, correct {virtual.key}.nodeLabel or label the node.",
         commands.kubectl(None, "label", f"node/{node.name}", label) if is_safe else None,
         [node.name],
     )
 
 
 def _check_taints(policy: Policy, virtual: Pool, node: Node, commands: Commands) -> Iterator[DoctorFinding]:
-    key = f"virtualNodes.{virtual.name}.taints"
+    key = f"{virtual.key}.taints"
     lasting = [taint for taint in node.taints if not taint["key"].startswith(_CONDITION_TAINTS)]
     of_routes = [toleration for rule in routes_to(policy, virtual) for toleration in rule.tolerations]
     if extra := [*map(describe, untolerated([*virtual.tolerations, *of_routes], lasting))]:
         message = f"the node {node.name} has the taint {some(extra)}, which routed pods do not tolerate"
         remedy = f"If routed pods should run there in spite of it, list it in {key}. {_OR_ANOTHER}"
         yield DoctorFinding("virtual-node-taint", message, remedy, objects=[node.name])
-    elif absent := [taint for taint in virtual.taints if not _is_among(taint, node.taints)]:
+    elif absent := [taint for taint in virtual.taints if not is_among(taint, node.taints)]:
         taints = [*map(describe, absent)]
         remedy, command = f"Correct {key}, or taint the node.", None
         if any(taint["effect"] == "NoExecute" for taint in absent):
@@ -77,20 +78,11 @@ def _check_taints(policy: Policy, virtual: Pool, node: Node, commands: Commands)
         yield DoctorFinding("virtual-node-taint", message, remedy, command, [node.name])
 
 
-def _is_among(taint: Json, taints: Sequence[Json]) -> bool:
-    """A taint of the policy that has no value stands for every value."""
-    return any(tolerates(toleration_for(taint), other) for other in taints)
-
-
-def _nodes_of(policy: Policy, virtual: Pool, nodes: Nodes) -> list[Node]:
-    return [node for node in nodes.values() if policy.is_node_of(virtual, node)]
-
-
 def _unlabelled(policy: Policy, virtual: Pool, nodes: Nodes) -> list[Node]:
     """Returns the nodes without its label that have its name or, unless they are another's, its taints."""
 
     def has_its_taints(node: Node) -> bool:
-        return bool(virtual.taints) and all(_is_among(taint, node.taints) for taint in virtual.taints)
+        return bool(virtual.taints) and all(is_among(taint, node.taints) for taint in virtual.taints)
 
     return [
         node
@@ -104,9 +96,9 @@ def check_absent(policy: Policy, nodes: Nodes, unscheduled: Mapping[str, int]) -
     """Only where pods wait for it: the default policy names a virtual node that most clusters lack."""
     for virtual in policy.virtual_nodes.values():
         waiting = sum(unscheduled.get(rule.name, 0) for rule in routes_to(policy, virtual))
-        if waiting and not _nodes_of(policy, virtual, nodes) and not _unlabelled(policy, virtual, nodes):
+        if waiting and not nodes_of(policy, virtual, nodes) and not _unlabelled(policy, virtual, nodes):
             message = f"no node has the label {_label(virtual)}; waiting for one: {counted(waiting, 'pod')}"
-            remedy = f"Start its virtual kubelet, or correct virtualNodes.{virtual.name}.nodeLabel."
+            remedy = f"Start its virtual kubelet, or correct {virtual.key}.nodeLabel."
             yield DoctorFinding("virtual-node-missing", message, remedy)
 
 

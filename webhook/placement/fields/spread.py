@@ -8,6 +8,7 @@ from webhook.common.json import Json
 from webhook.placement.draft import Draft, PodField, Turn, Unmet, add
 from webhook.placement.fields.settings import may_replace
 from webhook.policy.rules import Rule
+from webhook.scheduling.capabilities import Capabilities
 from webhook.scheduling.pods import controller_of
 from webhook.scheduling.siblings import shared_labels
 from webhook.scheduling.subject import Subject
@@ -95,6 +96,11 @@ class _SpreadField(PodField[Spread]):
 
 
 SPREAD = _SpreadField()
+
+
+def unsupported_keys(constraint: Json, capabilities: Capabilities) -> list[str]:
+    """The keys that the cluster lacks. `topologyKey` is among them if it has no spread at all."""
+    return [key for key in constraint if not capabilities.has(_LATER_KEYS.get(key, _FIRST_VERSION))]
 
 
 def _obstacle(pod: Subject, constraint: Json) -> str | None:

@@ -1,4 +1,4 @@
-"""Pods that one rule pins to a pool, while another sends them to a virtual node outside that pool."""
+"""Pods that one rule pins to some nodes, while another sends them to a pool outside those."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,9 +6,10 @@ from itertools import islice, product
 
 from webhook.common.globs import Globs
 from webhook.policy.lint.overlap import MOST_COMPARED, covers, covers_pattern, is_covered
-from webhook.policy.lint.single_rule import why_impossible
+from webhook.policy.lint.single_rule import hard_spread_keys, why_impossible
 from webhook.policy.matchers import Matcher
 from webhook.policy.rules import Route, Rule
+from webhook.policy.variables import variables_in
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.terms import Term
 
@@ -17,9 +18,9 @@ _MOST_MATCHERS = 4  # of each rule in a pair
 
 
 def pinned_routes(rules: Mapping[int, Rule]) -> Iterator[tuple[int, str]]:
-    """Yields the position of each rule that keeps routed pods from their virtual node, and a warning."""
+    """Yields the position of each rule that keeps routed pods from their pool, and a warning."""
     routing = [(position, rule, rule.route) for position, rule in rules.items() if rule.route]
-    pinning = [(position, rule) for position, rule in rules.items() if rule.clauses]
+    pinning = [(position, rule) for position, rule in rules.items() if rule.clauses or rule.spread]
     warned = set()
     for (route_position, router, route), (position, pin) in islice(product(routing, pinning), _MOST_PAIRS):
         if position in warned or (position > route_position and _gives_way(pin, route)):
@@ -40,19 +41,23 @@ def _unmet_requirement(pin: Rule, route: Route) -> Requirement | None:
         unmet = [_unmet_in(term, route) for term in clause.alternatives[:MOST_COMPARED]]
         if all(unmet) and len(unmet) == len(clause.alternatives):
             return unmet[0]
+    # A pod that is routed at once gets no spread, but one that overflows has it already.
+    for key in hard_spread_keys(pin) if route.is_overflow else ():
+        if wanted := _unmet_in(Term.of([Requirement(key, "Exists")]), route):
+            return wanted
     return None
 
 
 def _unmet_in(term: Term, route: Route) -> Requirement | None:
-    virtual = route.pool
+    pool = route.pool
     # For a route that is not for overflow, this is a clash between rules and is reported as one.
-    if route.is_overflow and (pair := term.clash(virtual.here)):
+    if route.is_overflow and not variables_in([term]) and (pair := term.clash(pool.here)):
         return pair[0]
-    # Only Zun's labels are known. Ignore says that the node was given more.
-    if virtual.checks.get("node-labels", "Ignore") == "Ignore":
+    # Only the labels of a provider with this check are known. Ignore says that the node was given more.
+    if pool.checks.get("node-labels", "Ignore") == "Ignore":
         return None
     return next(
-        (wanted for wanted in term.requirements if virtual.provider.lacks_label(wanted, virtual.label)), None
+        (wanted for wanted in term.requirements if pool.provider.lacks_label(wanted, pool.label)), None
     )
 
 
@@ -83,14 +88,16 @@ def _in_namespaces_of(routed: Matcher, pinned: Matcher) -> Iterator[Matcher]:
 
 
 def _warning(pin: Rule, router: Rule, route: Route, unmet: Requirement) -> str:
-    virtual = route.pool
+    pool = route.pool
     action = "lets overflow" if route.is_overflow else "routes"
     effect = "they cannot overflow" if route.is_overflow else "they cannot run"
     who = "it" if pin is router else f'rule "{router.name}"'
+    is_by_spread = unmet.operator == "Exists" and unmet.key in hard_spread_keys(pin)
+    wanted = f"{unmet}, by its DoNotSchedule spread," if is_by_spread else unmet
     message = (
-        f'rule "{pin.name}" requires {unmet} of pods that {who} {action} to "{virtual.name}"; '
-        f"that node does not meet it, so {effect}"
+        f'rule "{pin.name}" requires {wanted} of pods that {who} {action} to "{pool.name}"; '
+        f"that {'node' if pool.is_virtual else 'pool'} does not meet it, so {effect}"
     )
-    if unmet.key == virtual.label.key:
+    if any(unmet.key == label.key for label in pool.labels):
         return message
     return f"{message}. If you have labelled the node to meet it, set its check node-labels to Ignore"

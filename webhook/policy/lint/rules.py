@@ -45,7 +45,9 @@ def pitfalls(rules: Sequence[Rule], namespace: str | None = None) -> Iterator[tu
         wider = [
             other for other in islice(others, MOST_COMPARED) if covers(rules[other], match, rule.except_)
         ]
-        earlier = (rules[other] for other in wider if other < position)
+        earlier = [rules[other] for other in wider if other < position]
+        if overruled := _overruled_setting(rule, earlier):
+            yield rule, overruled
         if rule.route and (winner := next(filter(_always_routes, earlier), None)):
             yield rule, f'rule "{rule.name}" never routes: rule "{winner.name}" routes all of its pods first'
             del as_matched[position]
@@ -67,6 +69,26 @@ def _within(rule: Rule, namespace: str | None) -> Rule:
         here = ("namespaces", Globs([namespace]))
         match = [replace(matcher, globs=(*matcher.globs, here)) for matcher in match]
     return replace(rule, match=match)
+
+
+def _overruled_setting(rule: Rule, earlier: Sequence[Rule]) -> str | None:
+    """Returns a warning if an earlier rule sets the same field for all of the rule's pods."""
+    for first in earlier:
+        may_be_skipped = first.skips_on_conflict and (first.clauses or first.route)
+        if may_be_skipped or first.is_team_rule != rule.is_team_rule:
+            continue
+        if both := [setting for setting in _settings(rule) if setting in _settings(first)]:
+            return (
+                f'rule "{rule.name}" never sets {both[0]}: rule "{first.name}" does for all of its pods first'
+            )
+    return None
+
+
+def _settings(rule: Rule) -> list[str]:
+    """Returns the rule's actions of which the first wins."""
+    named = {"priorityClassName": rule.priority_class_name, "schedulerName": rule.scheduler_name}
+    spreads = [f"its spread over {constraint['topologyKey']}" for constraint in rule.spread]
+    return [key for key, name in named.items() if name] + spreads
 
 
 def _always_routes(rule: Rule) -> bool:

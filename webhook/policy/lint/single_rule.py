@@ -42,6 +42,14 @@ def partial_problem(rule: Rule) -> str | None:
             "cannot bring a DaemonSet's pods to a tainted node: Kubernetes picks their nodes by the "
             "DaemonSet's template, so the template must have the tolerations"
         )
+    if idle := _idle_action(rule):
+        return idle
+    for constraint in rule.spread:
+        if constraint["nodeTaintsPolicy"] == "Ignore":
+            return (
+                f"counts nodes that its pods do not tolerate in the spread over {constraint['topologyKey']}, "
+                "so a domain with only such nodes skews it; remove nodeTaintsPolicy: Ignore"
+            )
     for matcher in rule.except_[:MOST_COMPARED]:
         # An empty list is how a template writes "no exception".
         if all(globs.patterns for _, globs in matcher.globs) and (why := why_impossible(matcher)):
@@ -55,6 +63,18 @@ def partial_problem(rule: Rule) -> str | None:
         for _, alternatives in needs_of(rule, with_route=True):
             if why := contradiction(alternatives, [preference]):
                 return f"prefers nodes that it rules out: {why}"
+    return None
+
+
+def _idle_action(rule: Rule) -> str | None:
+    if rule.spread and _is_only_for(rule, "daemonset", "none"):
+        return "spreads nothing: bare pods and a DaemonSet's pods get no topologySpreadConstraints"
+    if rule.spread and rule.route and rule.route.pool.is_virtual and not rule.route.is_overflow:
+        return "spreads nothing: a pod that goes to a virtual node gets no topologySpreadConstraints"
+    if rule.removal and _is_only_for(rule, "daemonset"):
+        return "removes nothing: a DaemonSet chooses its nodes by its template, so change that"
+    if rule.scheduler_name == "default-scheduler":
+        return "changes no scheduler: schedulerName is only for pods that have default-scheduler already"
     return None
 
 
@@ -84,7 +104,8 @@ def why_impossible(matcher: Matcher) -> str | None:
 
 
 def _never_acts(rule: Rule) -> str | None:
-    if not (rule.tolerations or rule.clauses or rule.preferred or rule.route):
+    chooses_nodes = rule.tolerations or rule.clauses or rule.preferred or rule.route or rule.removal
+    if not (chooses_nodes or rule.spread or rule.priority_class_name or rule.scheduler_name):
         return "has no action, so it changes nothing"
     if _is_only_for(rule, "daemonset") and (rule.clauses or rule.preferred):
         return "cannot choose the nodes of a DaemonSet's pods: write that in the DaemonSet's template"
@@ -94,16 +115,16 @@ def _never_acts(rule: Rule) -> str | None:
 def _never_routes(rule: Rule) -> str | None:
     if rule.route is None:
         return None
-    virtual = rule.route.pool
+    pool = rule.route.pool
     if _is_only_for(rule, "daemonset"):
-        return "never routes: a DaemonSet's pod gets only tolerations"
-    if _is_only_for(rule, "job") and virtual.checks.get("restart-policy") == "Deny":
+        return "never routes: a DaemonSet chooses its nodes by its template"
+    if _is_only_for(rule, "job") and pool.checks.get("restart-policy") == "Deny":
         return "never routes: every Job fails the check restart-policy"
-    if rule.route.is_overflow and virtual.max_overflow_pods == 0:
-        return f"never overflows: virtualNodes.{virtual.name}.maxOverflowPods is 0"
-    if rule.route.is_overflow and all(taint["effect"] == "PreferNoSchedule" for taint in virtual.taints):
+    if rule.route.is_overflow and pool.max_overflow_pods == 0:
+        return f"never overflows: {pool.key}.maxOverflowPods is 0"
+    if rule.route.is_overflow and all(taint["effect"] == "PreferNoSchedule" for taint in pool.taints):
         return (
-            f"cannot make pods wait before they overflow: virtualNodes.{virtual.name} lists no taint "
+            f"cannot make pods wait before they overflow: {pool.key} lists no taint "
             "that keeps them off until then"
         )
     return None
@@ -127,8 +148,14 @@ def _owner_kinds(matcher: Matcher) -> set[str]:
     return set(globs.patterns) if globs else set()
 
 
-def _is_only_for(rule: Rule, kind: str) -> bool:
-    return all(_owner_kinds(matcher) == {kind} for matcher in rule.match)
+def _is_only_for(rule: Rule, *kinds: str) -> bool:
+    return all(named and named.issubset(kinds) for named in map(_owner_kinds, rule.match))
+
+
+def hard_spread_keys(rule: Rule) -> list[str]:
+    """Returns the topology keys that a node must have for the rule's pods."""
+    hard = (constraint for constraint in rule.spread if constraint["whenUnsatisfiable"] == "DoNotSchedule")
+    return [constraint["topologyKey"] for constraint in hard]
 
 
 def needs_of(rule: Rule, with_route: bool) -> list[tuple[str, Sequence[Term]]]:

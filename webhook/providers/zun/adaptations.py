@@ -16,7 +16,7 @@ def without_limits(spec: Json) -> Adaptation | None:
             kept = {key: value for key, value in resources.items() if key != "limits"}
             kept["requests"] = limits | (resources.get("requests") or EMPTY)
             containers[index] = container | {"resources": kept}
-            patch.append({"op": "replace", "path": f"/spec/containers/{index}/resources", "value": kept})
+            patch.append({"op": "add", "path": f"/spec/containers/{index}/resources", "value": kept})
     if not patch:
         return None
     loss = "its limits are dropped, as they crash the Zun provider, so nothing caps its CPU or memory"
