@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.support.engine import admit, policy, rule
 from tests.support.objects import ZUN_TAINT, affinity, container, expression, node, pod, term, zun_node
 from tests.support.overflow import SINCE, stuck
+from webhook.controllers.overflow_attempts import Attempts
 from webhook.placement import overflow
 from webhook.placement.decision import Namespace
 from webhook.placement.places import Record, places_taken, plan, with_records
@@ -164,3 +165,11 @@ def test_a_plan_fills_the_room_with_the_oldest_and_leaves_no_other_claim(room, a
     assert len(grant) + len(claim) == min(max(room, 0), len(ages))
     assert set(grant) == claims - set(release)
     assert all(ages[winner] <= ages[loser] for winner in winners for loser in ages.keys() - winners)
+
+
+def test_a_patch_counts_once_if_the_watch_shows_it_before_its_answer_is_lost():
+    attempts = Attempts()
+    attempts.begin("uid")
+    assert attempts.landed("uid")
+    attempts.failed("shop", "uid", "no answer", is_refusal=False)
+    assert not attempts.landed("uid")  # as when the pod is bound

@@ -12,6 +12,7 @@ _MOST_OWNERS = 1000
 @dataclass(slots=True)
 class _Attempt:
     when: float
+    is_sent: bool = False  # whether a patch went out, and its landing is not counted yet
     failures: int = 0
     aside_until: float = 0.0  # 0 if it was never set aside
     why: str = ""
@@ -26,11 +27,13 @@ class Attempts:
         self._owners: dict[int, None] = {}  # oldest first
 
     def begin(self, uid: str) -> None:
-        self._pods.setdefault(uid, _Attempt(0.0)).when = time.time()
+        attempt = self._pods.setdefault(uid, _Attempt(0.0))
+        attempt.when, attempt.is_sent = time.time(), True
 
     def landed(self, uid: str) -> bool:
         """Forgets the pod. Returns whether we had tried to patch it, and so whether this is our doing."""
-        return self._pods.pop(uid, None) is not None
+        attempt = self._pods.pop(uid, None)
+        return attempt is not None and attempt.is_sent
 
     def failed(self, namespace: str, uid: str, why: str, is_refusal: bool) -> None:
         now = time.time()
