@@ -31,12 +31,23 @@ def pod_admits(pod, node):
     return selected and (terms is None or any(term_holds(term, node) for term in terms))
 
 
+def pod_admits_without(pod, node, keys):
+    """As if the pod asked nothing of these labels."""
+    selector = {key: value for key, value in pod["spec"].get("nodeSelector", {}).items() if key not in keys}
+
+    def holds(term):
+        kept = [each for each in term.get("matchExpressions", []) if each["key"] not in keys]
+        is_emptied = bool(term) and not kept and not term.get("matchFields")
+        return is_emptied or term_holds(term | {"matchExpressions": kept}, node)
+
+    terms = required_terms(pod)
+    return selector.items() <= node[1].items() and (terms is None or any(map(holds, terms)))
+
+
 def rule_admits(rule, node, namespace):
     labels = node[1]
-    wanted = {
-        key: namespace if value == "$(namespace)" else value
-        for key, value in rule.get("nodeSelector", {}).items()
-    }
+    variables = {"$(namespace)": namespace, "$(namespace.labels.pool)": "a"}
+    wanted = {key: variables.get(value, value) for key, value in rule.get("nodeSelector", {}).items()}
     terms = rule.get("nodeAffinity", {}).get("required")
     return (
         wanted.items() <= labels.items()

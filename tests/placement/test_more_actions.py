@@ -204,6 +204,18 @@ def test_remove_acts_before_any_rule_adds_and_a_second_pass_changes_nothing():
     assert admit(compiled, patched, "new")[0].patch == []
 
 
+def test_a_second_pass_does_not_take_apart_a_preference_that_a_rule_has_added():
+    compiled = policy(
+        rule(nodeAffinity={"preferred": [{"weight": 1, "preference": term(OLD, ZONE_A)}]}, **REMOVING)
+    )
+    assert admit(compiled, admit(compiled, pod())[1])[0].patch == []
+
+
+def test_an_empty_term_does_not_hide_what_a_rule_adds_beside_remove():
+    patched = admit(policy(rule(excludeHosts=["x"], **REMOVING)), pod(affinity=affinity(term(ZONE_A), {})))[1]
+    assert required_terms(patched) == [term(ZONE_A, expression("kubernetes.io/hostname", "NotIn", "x")), {}]
+
+
 def test_a_rule_that_is_skipped_removes_nothing():
     subject = pod(nodeSelector={"agentpool": "old", "disk": "hdd"})
     decision, patched = admit(

@@ -1,6 +1,7 @@
 """`remove`, the one action that widens. It acts on the pod as it came, before any rule adds to it."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import orjson
 
@@ -11,12 +12,16 @@ from webhook.placement.fields import gains
 from webhook.policy.rules import Removal
 from webhook.scheduling.names import PREFERRED, REQUIRED
 from webhook.scheduling.pods import node_affinity
+from webhook.scheduling.tolerations import covers
 
 _KEYS = ("nodeSelector", "tolerations", "affinity")
 
 
-def without(spec: Json, removals: Sequence[Removal]) -> Json:
-    """The spec without the named node labels and tolerations. A field that is left empty goes too."""
+def without(spec: Json, removals: Sequence[Removal], spared: Sequence[Json]) -> Json:
+    """The spec without the named node labels and tolerations. A field that is left empty goes too.
+
+    `spared` are preferred terms that rules add. On a second pass, half of one would stay beside the whole.
+    """
     labels = frozenset().union(*(removal.node_labels for removal in removals))
     taints = frozenset().union(*(removal.tolerations for removal in removals))
     own = node_affinity(spec)
@@ -24,7 +29,7 @@ def without(spec: Json, removals: Sequence[Removal]) -> Json:
         {
             **own,
             REQUIRED: _required_without(own.get(REQUIRED), labels),
-            PREFERRED: _preferred_without(own.get(PREFERRED) or (), labels),
+            PREFERRED: _preferred_without(own.get(PREFERRED) or (), labels, spared),
         }
     )
     kept = {
@@ -53,9 +58,16 @@ def _required_without(required: Json | None, labels: Collection[str]) -> Json | 
     return required | {"nodeSelectorTerms": list(terms.values())}
 
 
-def _preferred_without(preferred: Sequence[Json], labels: Collection[str]) -> list[Json]:
-    kept = ((entry, _term_without(entry.get("preference") or EMPTY, labels)) for entry in preferred)
-    return [entry | {"preference": term} for entry, term in kept if term is not None]
+def _preferred_without(
+    preferred: Sequence[Json], labels: Collection[str], spared: Sequence[Json]
+) -> list[Json]:
+    kept = []
+    for entry in preferred:
+        if entry in spared:
+            kept.append(entry)
+        elif (term := _term_without(entry.get("preference") or EMPTY, labels)) is not None:
+            kept.append(entry | {"preference": term})
+    return kept
 
 
 def _term_without(term: Json, labels: Collection[str]) -> Json | None:
@@ -104,13 +116,21 @@ def _key_of(operation: Json) -> str:
     return key
 
 
-def _means_the_same(key: str, old: Json | None, new: Json | None) -> bool:
+def _means_the_same(key: str, old: Any, new: Any) -> bool:
     if key == "affinity":
         return old == new or not (gains({key: old}, {key: new}) or gains({key: new}, {key: old}))
     if key == "tolerations":
-        return _as_a_set(old) == _as_a_set(new)
+        return _tolerate_the_same(old or (), new or ())
     return (old or None) == new
 
 
-def _as_a_set(entries: Collection[object] | None) -> set[bytes]:
-    return {orjson.dumps(entry, option=orjson.OPT_SORT_KEYS) for entry in entries or ()}
+def _tolerate_the_same(old: Sequence[Json], new: Sequence[Json]) -> bool:
+    """An entry that was removed makes no difference if one without a key still covers it."""
+    before, after = (
+        {orjson.dumps(entry, option=orjson.OPT_SORT_KEYS): entry for entry in side} for side in (old, new)
+    )
+    keyless = {entry.get("effect"): entry for entry in new if not entry.get("key")}.values()
+    lost = (entry for text, entry in before.items() if text not in after)
+    return after.keys() <= before.keys() and all(
+        any(covers(wide, entry) for wide in keyless) for entry in lost
+    )

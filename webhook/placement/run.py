@@ -1,5 +1,6 @@
 """One run of the rules and the guard over a pod, with every rule that it is given enforced."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,11 +14,15 @@ from webhook.placement.draft import Draft
 from webhook.placement.errors import ConflictError, NamespaceUnknownError
 from webhook.placement.fields import ADAPTATIONS, NODE_AFFINITY, TOLERATIONS, spec_patch
 from webhook.placement.routing import failed_label_check
+from webhook.placement.variables import filled_term
 from webhook.policy.compiled import Policy
 from webhook.policy.matchers import any_holds
 from webhook.policy.pools import Pool
 from webhook.policy.rules import Rule
+from webhook.scheduling.names import PREFERRED
+from webhook.scheduling.pods import node_affinity
 from webhook.scheduling.subject import Subject
+from webhook.scheduling.terms import Term
 
 
 @dataclass(slots=True)
@@ -64,9 +69,10 @@ def _run_with_removals(
 ) -> Run:
     """A rule that is skipped must remove nothing, so the run is repeated without it."""
     skipped: dict[Rule, str] = {}
+    spared = _preferences(pod, [*team_rules, *rules]) if node_affinity(pod.spec).get(PREFERRED) else []
     while True:
         removals = [rule.removal for rule in removing if rule.removal and rule not in skipped]
-        reduced = pod.with_spec(removal.without(pod.spec, removals))
+        reduced = pod.with_spec(removal.without(pod.spec, removals, spared))
         run = _Placement(policy, reduced, skipped).run(raw, team_rules, rules)
         decision, acts = run.decision, run.acts
         failed = {
@@ -82,6 +88,17 @@ def _run_with_removals(
         on_spec = [operation for operation in decision.patch if operation["path"].startswith("/spec/")]
         decision.patch[: len(on_spec)] = removal.patch_from(pod.spec, reduced.spec, on_spec)
     return Run(decision, [_with_removed(act, pod) for act in acts])
+
+
+def _preferences(pod: Subject, rules: Sequence[Rule]) -> list[Json]:
+    """The preferred terms that these rules give the pod."""
+    found = []
+    for rule in rules:
+        # The run meets the same error, and reports it.
+        with contextlib.suppress(ConflictError, TooComplexError):
+            for entry in rule.preferred if rule.preferred and _matches(rule, pod) else ():
+                found.append(entry | {"preference": filled_term(Term.parse(entry["preference"]), pod).raw})
+    return found
 
 
 def _with_removed(act: Act, pod: Subject) -> Act:

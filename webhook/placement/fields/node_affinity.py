@@ -178,7 +178,8 @@ def _implies(terms: Sequence[Term] | None, others: Sequence[Term] | None) -> boo
     """Whether every node that `terms` admit is admitted by `others`, as far as their requirements show."""
     if others is None or terms is None:
         return others is None
-    return all(not term.possible or any(map(term.contains, others)) for term in terms)
+    live = [other for other in others if other.possible]  # Every term contains an empty one.
+    return all(not term.possible or any(map(term.contains, live)) for term in terms)
 
 
 def _requirements(terms: Sequence[Term] | None) -> dict[Requirement, None]:
