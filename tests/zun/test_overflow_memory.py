@@ -64,7 +64,8 @@ def test_it_starts_among_large_pending_pods_within_the_charts_memory_limit(clust
     for number in range(LARGE_PODS):
         add_unschedulable(cluster.api, large_pod(number), "default")
     path = tmp_path / "policy.json"
-    path.write_text(json.dumps({"virtualNodes": {"zun": {"maxOverflowPods": 5}}, "rules": [BURST]}))
+    zun = {"maxOverflowPods": 5, "checks": {"names": "Warn"}}  # That check refuses arguments this long.
+    path.write_text(json.dumps({"virtualNodes": {"zun": zun}, "rules": [BURST]}))
     with Usher("control", "--kubeconfig", cluster.kubeconfig, "-p", path, program=capped) as usher:
         eventually(lambda: usher.metric("usher_overflow_waiting_pods") == LARGE_PODS - 5, 180)
         eventually(lambda: usher.metric("usher_overflows_total") == 5)
