@@ -1,5 +1,5 @@
 # For `promtool test rules`. Each case lists every alert that fires, so it also shows that no other does.
-rule_files: [../charts/pod-usher/files/alerts.yaml]
+rule_files: [../../charts/pod-usher/files/alerts.yaml]
 evaluation_interval: 1m
 tests:
   - name: a sound installation
