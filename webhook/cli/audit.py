@@ -30,7 +30,8 @@ def audit(
     """List the workloads that the policy would move, deny or leave without a node.
 
     Judges running pods and workloads' templates, also by rules in Audit mode, and checks every pod on a
-    virtual node. It prints the command that mends a workload where one is safe, and changes nothing.
+    virtual node or in a reserved pool. It prints the command that mends a workload where one is safe, and
+    changes nothing.
 
     \b
       usher audit

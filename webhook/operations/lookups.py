@@ -1,6 +1,5 @@
 """Reads what the engine wants to know beside a pod: the nodes, the Services, and what the cluster offers."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from webhook.cluster.errors import ApiError
 from webhook.common.json import Json
 from webhook.operations.installation import is_forbidden, list_all
 from webhook.policy.compiled import Policy
-from webhook.scheduling.capabilities import Capabilities, Version
+from webhook.scheduling.capabilities import Capabilities, Version, version_in
 from webhook.scheduling.nodes import Node, Nodes
 from webhook.scheduling.services import link_bytes
 
@@ -62,8 +61,7 @@ async def read_service_links(client: Client, policy: Policy, namespace: str | No
 
 
 async def read_version(client: Client) -> Version | None:
-    found = re.match(r"v(\d+)\.(\d+)", (await client.get("/version"))["gitVersion"])
-    return (int(found[1]), int(found[2])) if found else None
+    return version_in(await client.get("/version"))
 
 
 async def read_priority_classes(client: Client) -> dict[str, bool]:

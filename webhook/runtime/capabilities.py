@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Sequence
 
 from webhook.cluster.backoff import FailureLog
@@ -14,7 +13,7 @@ from webhook.policy.rules import Rule
 from webhook.runtime.live import LivePolicy
 from webhook.runtime.metrics import Metrics
 from webhook.runtime.teams import Teams
-from webhook.scheduling.capabilities import Capabilities, Version
+from webhook.scheduling.capabilities import Capabilities, version_in
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +97,7 @@ class LiveCapabilities:
         failures = FailureLog(log, "cannot read the cluster's version", "reading the cluster's version again")
         while True:
             try:
-                version = _version_in(await self._client.get("/version"))
+                version = version_in(await self._client.get("/version"))
             except ClusterError as error:
                 failures.failed(error)
                 pause = _AFTER_FAILURE
@@ -111,9 +110,3 @@ class LiveCapabilities:
 
 def _is_global_default(priority_class: Json) -> bool:
     return bool(priority_class.get("globalDefault"))
-
-
-def _version_in(answer: Json) -> Version | None:
-    """Reads `gitVersion`, as some builds leave `major` and `minor` empty."""
-    found = re.match(r"v(\d+)\.(\d+)", answer.get("gitVersion") or "")
-    return (int(found[1]), int(found[2])) if found else None

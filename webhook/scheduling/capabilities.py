@@ -1,7 +1,10 @@
 """What a cluster offers, as far as a rule's actions depend on it."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from webhook.common.json import Json
 
 Version = tuple[int, int]
 
@@ -18,3 +21,9 @@ class Capabilities(NamedTuple):
 
 
 UNKNOWN_CLUSTER = Capabilities()
+
+
+def version_in(answer: Json) -> Version | None:
+    """Reads the answer of `/version` by its `gitVersion`, as some builds leave `major` and `minor` empty."""
+    found = re.match(r"v(\d+)\.(\d+)", answer.get("gitVersion") or "")
+    return (int(found[1]), int(found[2])) if found else None
