@@ -1,5 +1,7 @@
 """What each action does to a pod, with the faults that other webhooks have had."""
 
+import gc
+
 import pytest
 
 from tests.support.engine import admit, policy, rule, warnings
@@ -196,3 +198,15 @@ def test_globs_that_would_take_too_long_are_a_denial_but_never_in_audit():
     assert "too much work" in admit(policy(rule(match=costly)), subject)[0].denial
     decision, _ = admit(policy(rule("costly", costly, mode="Audit"), rule(tolerations=[B])), subject)
     assert (decision.denial, decision.applied) == (None, ["rule"])
+
+
+def test_a_policy_that_is_replaced_leaves_nothing_for_the_garbage_collector():
+    written = rule(match={"podSelector": {"matchLabels": {"a": "b"}}}, nodeAffinity={"required": [term(SSD)]})
+    policy(written)  # The first load builds the models' validators.
+    gc.collect()
+    gc.disable()
+    try:
+        policy(written)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()

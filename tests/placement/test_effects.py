@@ -247,3 +247,25 @@ def test_an_explanation_is_not_charged_for_the_rules_that_the_index_leaves_out()
     subject = pod(containers=[container(name=f"c{n}", image="other.example/" + "x" * 80) for n in range(5)])
     explained = place_pod(compiled, subject, Namespace("default"), explain=True)
     assert (explained.denial, len(explained.steps)) == (None, 1000)
+
+
+def test_an_alternative_for_another_system_does_not_hide_the_clash_of_the_rest():
+    either = [term(expression(OS, "In", "windows")), term(expression("pool", "In", "x"))]
+    subject = pod(os={"name": "linux"}, nodeSelector={"pool": "gpu"})
+    assert (
+        "requires pool In [x], but"
+        in admit(policy(rule(nodeAffinity={"required": either})), subject)[0].denial
+    )
+
+
+def test_a_rule_that_leaves_only_a_node_that_was_ruled_out_is_a_conflict():
+    compiled = policy(rule("a", excludeNodes=["n1"]), rule("b", nodeSelector={HOST: "n1"}))
+    denial = admit(compiled, pod(affinity=affinity(term(expression(HOST, "In", "n1", "n2")))))[0].denial
+    assert denial.endswith('leaves only the node "n1", which rule "a" excludes')
+
+
+def test_a_preference_for_a_pod_with_a_node_name_comes_with_a_warning():
+    preferring = rule(
+        nodeAffinity={"preferred": [{"weight": 1, "preference": term(expression("a", "Exists"))}]}
+    )
+    assert "preferred terms are left out" in warnings(admit(policy(preferring), pod(nodeName="n"))[0])

@@ -291,3 +291,34 @@ def test_a_pod_that_is_not_routed_at_once_is_not_adapted():
 def test_a_limit_that_the_api_server_insists_on_is_not_dropped():
     with_gpu = pod(containers=[container(resources={"limits": {"nvidia.com/gpu": "1"}})])
     assert "[limits]" in admit(adapting(), with_gpu)[0].denial
+
+
+def test_large_labels_repeated_in_many_constraints_are_too_much_work():
+    many = rule(topologySpreadConstraints=[{"topologyKey": f"k{number}"} for number in range(100)])
+    subject = replica(labels={f"{'a' * 250}/k{number}": "b" * 63 for number in range(1000)})
+    assert "too much work" in admit(policy(), subject, team_rules=team_rules(many))[0].denial
+
+
+def test_the_pods_own_constraint_without_a_selector_is_not_taken_for_the_rules():
+    (added,) = constraints(rule(**SPREADING))[0]
+    del added["labelSelector"]
+    assert constraints(rule(**SPREADING), subject=replica(topologySpreadConstraints=[added]))[1].applied == []
+
+
+def test_audit_reports_only_what_is_left_in_the_end():
+    compiled = policy(
+        rule("a", tolerations=[{"key": "x"}], **SPREADING),
+        rule("z", route={"to": "zun"}),
+        mode="Audit",
+        **ZUN,
+    )
+    assert admit(compiled, replica())[0].warnings[0].text == 'audit: rule "a" would tolerate x'
+
+
+def test_audit_says_when_a_warning_holds_only_with_the_audited_rules():
+    compiled = policy(
+        rule("a", mode="Audit", schedulerName="x"), rule("b", schedulerName="y", excludeHosts=["h"])
+    )
+    assert 'with the audited rules enforced, rule "b": its schedulerName' in warnings(
+        admit(compiled, pod())[0]
+    )

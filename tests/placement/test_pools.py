@@ -185,3 +185,10 @@ def test_a_node_init_runs_in_a_reserved_pool():
 def test_a_mistake_has_a_line_and_a_way_out(top, rules, mistake):
     with pytest.raises(InvalidError, match=rf"policy.json:1: .*{mistake}"):
         policy(*rules, **top)
+
+
+def test_the_final_check_of_a_routed_pod_names_the_real_cause():
+    compiled = policy(rule(route={"to": "zun"}), virtualNodes={"zun": {"reservedFor": []}})
+    routed = admit(compiled, pod())[1]
+    routed["spec"]["containers"] = [container(resources={"limits": {"cpu": "1"}})]
+    assert "[limits]" in final(compiled, routed)

@@ -100,3 +100,11 @@ def unmet_by(rule: Rule, draft: Draft) -> Unmet:
     reasons = [reason for unmet in by_field for reason in unmet.reasons]
     has_other_effect = bool(rule.removal) or (rule.route is not None and rule.route is draft.route)
     return Unmet(reasons, bool(reasons) and not has_other_effect and all(unmet.is_all for unmet in by_field))
+
+
+def surviving(rule: Rule, before: Draft, after: Draft, final: Draft) -> Draft:
+    """The draft after a rule's turn, without the fields in which none of its work is left in the end."""
+    lost = (field for field in after.merged if field.actions(rule) and field.unmet(rule, final).is_all)
+    for field in lost:
+        after = after.with_value(field, before.value(field))
+    return after

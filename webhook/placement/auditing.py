@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.common.budget import TEAM_STEPS
-from webhook.placement.decision import MOST_WARNINGS, Decision
+from webhook.placement.decision import MOST_WARNINGS, Decision, Notice
 from webhook.placement.fields import NODE_AFFINITY, changes
 from webhook.placement.run import Act, Run
 from webhook.policy.rules import Rule
 
+_IF_ENFORCED = "with the audited rules enforced, "
 _TOLD_BY_ACTS = ("skipped", "guard")
 
 
@@ -29,7 +30,7 @@ def report(
     """
     decision = Decision() if audits_all or enforced is None else enforced.decision
     audited: list[Audited] = []
-    foreseen = []
+    foreseen: list[Notice] = []
     if enforced and audits_all:
         decision.prediction = enforced.decision
         audited += map(Audited, enforced.acts)
@@ -38,8 +39,11 @@ def report(
     if enforced and with_audited:
         enforced.decision.prediction = with_audited.decision
         audited += _differences(enforced.acts, with_audited.acts)
+        already = set(enforced.decision.warnings)
         foreseen += [
-            each for each in with_audited.decision.warnings if each not in enforced.decision.warnings
+            Notice(notice.reason, _IF_ENFORCED + notice.text)
+            for notice in with_audited.decision.warnings
+            if notice not in already
         ]
         decision.unknown_nodes = decision.unknown_nodes | with_audited.decision.unknown_nodes
     _warn_of_acts(decision, audited)
@@ -80,7 +84,7 @@ def _warn_of_acts(decision: Decision, audited: Sequence[Audited]) -> None:
         who = f'rule "{act.actor.name}"' if isinstance(act.actor, Rule) else "the guard"
         if act.drafts and not isinstance(act.actor, Rule):
             told = [f"keep the pod {act.actor.away}, as {act.why}"]
-        condition = "with the audited rules enforced, " if is_knock_on else ""
+        condition = _IF_ENFORCED if is_knock_on else ""
         decision.warn("audit", f"audit: {condition}{who} would {', '.join(told)}")
         if (warned := warned + 1) == MOST_WARNINGS:
             return

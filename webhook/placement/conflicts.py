@@ -20,9 +20,15 @@ class Origin(NamedTuple):
     clause: Clause
 
 
-def clash(clause: Clause, pod: Subject, terms: Sequence[Term] | None, earlier: Iterable[Origin]) -> str:
+def clash(
+    clause: Clause,
+    alternatives: Sequence[Term],
+    pod: Subject,
+    terms: Sequence[Term] | None,
+    earlier: Iterable[Origin],
+) -> str:
     """Every alternative clashes with every term, so the first pair will do to name a field."""
-    wanted = next((each for each in alternatives_of(clause, pod) if each.possible), None)
+    wanted = next((term for term in alternatives if term.possible), None)
     if wanted is None:
         return f"no node can meet its {clause.action}"
     # Every rule that is skipped words its conflict anew.
@@ -32,8 +38,7 @@ def clash(clause: Clause, pod: Subject, terms: Sequence[Term] | None, earlier: I
     first = pod.open_terms(terms or ())[0]
     pod.budget.spend(COMPARE * first.weight)
     pair = wanted.clash(first)
-    if pair is None:  # The alternative would do, but for the pod's operating system.
-        return other_os(clause, pod, terms)
+    assert pair is not None
     source, hint = "the pod's nodeAffinity", ""
     if not any(pair[1] in term.requirements for term in pod.terms or ()):
         for origin in earlier:

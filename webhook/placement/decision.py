@@ -84,11 +84,6 @@ class Decision:
         return cls(unknown_nodes=pod.unknown_nodes, needed_nodes=pod.needed_nodes)
 
     @property
-    def pools(self) -> Sequence[Pool]:
-        """Those that a rule sends the pod to, now or later."""
-        return (self.route.pool,) if self.route else ()
-
-    @property
     def applied(self) -> list[str]:
         return [rule.name for rule, outcome in self.outcomes if outcome == "applied"]
 

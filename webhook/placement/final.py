@@ -1,6 +1,6 @@
 """The guard once more, after all webhooks or on an update. Now a pod can only be refused."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from webhook.common.budget import Budget, TooComplexError
 from webhook.common.json import Json
@@ -11,6 +11,7 @@ from webhook.placement.engine import place_pod
 from webhook.placement.errors import NamespaceUnknownError
 from webhook.placement.routing import cannot_run
 from webhook.policy.compiled import Policy
+from webhook.policy.load import with_mode
 from webhook.policy.pools import Pool
 from webhook.scheduling.nodes import NO_NODES, Nodes
 from webhook.scheduling.subject import Subject
@@ -33,11 +34,14 @@ def check_final_pod(
         return decision
     if old and old["spec"] == pod["spec"]:  # Before 1.28 the API server sends every change of a label too.
         return decision
+
+    def placed() -> Decision:
+        """The rules are run again, since only they can tell whether the pod was routed to a reserved pool."""
+        return place_pod(with_mode(policy, "Enforce"), pod, namespace, nodes=nodes, user=user)
+
     subject.budget = Budget()
     try:
-        problem = _problem(
-            policy, pools, subject, namespace.subject(old) if old else None, pod, namespace, user
-        )
+        problem = _problem(policy, pools, subject, namespace.subject(old) if old else None, placed)
     except TooComplexError as error:
         problem = str(error)
     except NamespaceUnknownError:
@@ -59,13 +63,7 @@ def _may_reach(pool: Pool, pod: Subject) -> bool:
 
 
 def _problem(
-    policy: Policy,
-    pools: Sequence[Pool],
-    pod: Subject,
-    old: Subject | None,
-    raw: Json,
-    namespace: Namespace,
-    user: Json | None,
+    policy: Policy, pools: Sequence[Pool], pod: Subject, old: Subject | None, placed: Callable[[], Decision]
 ) -> str | None:
     draft = Draft(pod)
     for pool in pools:
@@ -74,14 +72,9 @@ def _problem(
         if not could_before and guard.lacks_right(pool, pod):
             objection = guard.reserved(pool)
             if guard.reaches(policy, pool, draft, objection):
-                placed = place_pod(policy, raw, namespace, nodes=pod.nodes, user=user)
-                if (
-                    pool
-                    not in (
-                        placed.prediction if policy.mode == "Audit" and placed.prediction else placed
-                    ).pools
-                ):
-                    return objection.text
+                again = placed()
+                if not (again.route and again.route.pool is pool):
+                    return again.denial or objection.text
         failed = pool.failed_checks(pod, "Deny")
         if failed and old and could_before:
             before = {failure.check for failure in pool.failed_checks(old, "Deny")}

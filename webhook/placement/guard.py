@@ -93,7 +93,7 @@ def _is_pinned_to(pool: Pool, draft: Draft, objection: Objection | None) -> bool
 
 
 def _is_in(pool: Pool, node: Node) -> bool:
-    if not pool.here.admits(node.name, node.labels):
+    if not pool.selects(node):
         return False
     # Other providers' nodes have the same label, but taints of their own.
     return not pool.provider.has_common_label or all(

@@ -118,10 +118,10 @@ def _key_of(operation: Json) -> str:
 
 def _means_the_same(key: str, old: Any, new: Any) -> bool:
     if key == "affinity":
-        return old == new or not (gains({key: old}, {key: new}) or gains({key: new}, {key: old}))
+        return bool(old == new) or not (gains({key: old}, {key: new}) or gains({key: new}, {key: old}))
     if key == "tolerations":
         return _tolerate_the_same(old or (), new or ())
-    return (old or None) == new
+    return bool((old or None) == new)
 
 
 def _tolerate_the_same(old: Sequence[Json], new: Sequence[Json]) -> bool:

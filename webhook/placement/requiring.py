@@ -38,15 +38,17 @@ def with_clause(
         # It gets no affinity: the kubelet would reject a mismatch, and its controller would try for ever.
         terms = before
         if not any(pod.admits(terms, term) for term in alternatives):
-            raise ConflictError(conflicts.clash(clause, pod, terms, ()))
+            raise ConflictError(conflicts.clash(clause, alternatives, pod, terms, ()))
     elif (terms := pod.narrowed(before, alternatives)) is None:
-        raise ConflictError(conflicts.clash(clause, pod, before, earlier))
+        raise ConflictError(conflicts.clash(clause, alternatives, pod, before, earlier))
     if clause.names_os and not _has_a_system(pod, before, alternatives):
         raise ConflictError(conflicts.other_os(clause, pod, before))
     if pin := pins.pin_of(pod, terms):
         # The clause itself may be what pins the pod, and then the earlier ones have not seen that node yet.
-        is_new = terms is not before and pin != pins.pin_of(pod, before)
-        ruled_out = _ruled_out(pod, pin, ruled_out, [*(earlier if is_new else ()), Origin("", clause)])
+        if terms is not before and pin != pins.pin_of(pod, before):
+            ruled_out = _ruled_out(pod, pin, frozenset(), [*earlier, Origin("", clause)])
+        else:
+            ruled_out = _ruled_out(pod, pin, ruled_out, [Origin("", clause)])
     return terms, ruled_out
 
 
@@ -89,8 +91,10 @@ def _ruled_out(
         ruled_out |= {name for name, reason in reasons.items() if reason is not None}
         if reasons and pin.names <= ruled_out:
             name, reason = reasons.popitem()
-            where = f"the pod's nodeName, {quoted(name)}" if pod.node_name else None
-            where = where or f"the node {quoted(name)}, the only one that the pod can run on"
+            if pod.node_name:
+                where = f"the pod's nodeName, {quoted(name)}"
+            else:
+                where = f"the node {quoted(name)}, the only one that the pod can run on"
             if origin.name:  # The last clause has pinned the pod to a node that an earlier one excludes.
                 action = origins[-1].clause.action
                 raise ConflictError(

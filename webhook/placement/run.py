@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from webhook.common.budget import CLUSTER_STEPS, TEAM_STEPS, Budget, TooComplexError
 from webhook.common.json import Json
 from webhook.placement import guard, removal
-from webhook.placement.actions import apply_rule, settled, unmet_by
+from webhook.placement.actions import apply_rule, settled, surviving, unmet_by
 from webhook.placement.annotation import annotation_patch
 from webhook.placement.decision import Decision, Outcome, with_message
 from webhook.placement.draft import Draft
@@ -253,4 +253,6 @@ class _Placement:
             return self._skip(rule, with_message("; ".join(reasons), rule.message))
         for reason in reasons:
             self._warn_of(rule, reason)
+        if reasons and act.drafts:
+            return replace(act, drafts=(act.drafts[0], surviving(rule, *act.drafts, draft)))
         return act

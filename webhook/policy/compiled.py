@@ -51,22 +51,17 @@ class Policy:
         return bool(self.node_inits) or (is_enforced and any(rule.needs_controller for rule in self.rules))
 
     def is_node_of(self, pool: Pool, node: Node) -> bool:
-        """Whether `node` is in the pool, by its name or its labels."""
-        if node.name in pool.node_names:
-            return True
-        if not pool.here.admits(node.name, node.labels):
+        """Whether the pool selects the node, and no other virtual node has a better claim to it."""
+        if not pool.selects(node):
             return False
-        # Where providers share a label, a node that the policy knows by another is not this one's.
-        others = (each for each in self.virtual_nodes.values() if each.label != pool.label)
-        return not pool.provider.has_common_label or not any(
-            each.here.admits(node.name, node.labels) for each in others
-        )
+        if node.name in pool.node_names or not pool.provider.has_common_label:
+            return True
+        # Where providers share a label, a node that the policy knows by another label is not this one's.
+        others = (other for other in self.virtual_nodes.values() if other.label != pool.label)
+        return not any(other.here.admits(node.name, node.labels) for other in others)
 
     def is_virtual(self, node: Node) -> bool:
-        return any(
-            node.name in each.node_names or each.here.admits(node.name, node.labels)
-            for each in self.virtual_nodes.values()
-        )
+        return any(pool.selects(node) for pool in self.virtual_nodes.values())
 
 
 def compile_policy(model: models.Policy, text: str, rule_lines: Sequence[int]) -> Policy:

@@ -11,6 +11,7 @@ from webhook.policy.matchers import Matcher
 from webhook.providers import PROVIDERS
 from webhook.providers.provider import Adaptation, FailedCheck, Level, Provider
 from webhook.scheduling.names import HOSTNAME
+from webhook.scheduling.nodes import Node
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.subject import Subject
 from webhook.scheduling.terms import Term
@@ -65,6 +66,10 @@ class Pool:
     def key(self) -> str:
         """Its path in the policy."""
         return f"{'virtualNodes' if self.is_virtual else 'pools'}.{self.name}"
+
+    def selects(self, node: Node) -> bool:
+        """Whether the node has one of the pool's names, or its labels."""
+        return node.name in self.node_names or self.here.admits(node.name, node.labels)
 
     def failed_checks(self, pod: Subject, level: Level) -> list[FailedCheck]:
         """Those that the pod fails, of the checks that are set to this level."""

@@ -92,7 +92,8 @@ class RuleCompiler:
         self._made: dict[tuple[object, int], Any] = {}
 
     def _once(self, make: Callable[[S], T], source: S) -> T:
-        key = (make, id(source))
+        # A bound method as the key would tie the compiler into a cycle, and keep each old policy in memory.
+        key = (getattr(make, "__func__", make), id(source))
         if key not in self._made:
             self._made[key] = make(source)
         result: T = self._made[key]

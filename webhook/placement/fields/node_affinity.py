@@ -16,7 +16,7 @@ from webhook.scheduling.names import PREFERRED, REQUIRED
 from webhook.scheduling.pods import node_affinity
 from webhook.scheduling.requirements import Requirement
 from webhook.scheduling.subject import Subject
-from webhook.scheduling.terms import Term
+from webhook.scheduling.terms import MAX_TERMS, Term
 
 _MOST_TERMS_SHOWN = 4
 _Meaning = tuple[int | None, frozenset[Requirement]]  # of a preferred term, however it is spelt
@@ -105,6 +105,8 @@ def _origins(turn: Turn, own: Sequence[Clause]) -> Iterator[Origin]:
 
 def _unchecked_for_bound_pod(pod: Subject, rule: Rule, clauses: Sequence[Clause]) -> Iterator[str]:
     """A pod with `nodeName` gets no affinity, so nothing but admission holds it to the rule."""
+    if rule.preferred:
+        yield "its preferred terms are left out, as no scheduler sees a pod with nodeName"
     by_name = ["excludeNodes", "excludeHosts"]
     if rule.route and pod.node_name in rule.route.pool.node_names:
         by_name.append("route")
@@ -179,7 +181,10 @@ def _implies(terms: Sequence[Term] | None, others: Sequence[Term] | None) -> boo
     if others is None or terms is None:
         return others is None
     live = [other for other in others if other.possible]  # Every term contains an empty one.
-    return all(not term.possible or any(map(term.contains, live)) for term in terms)
+    known = {frozenset(other.requirements) for other in live}
+    rest = [term for term in terms if term.possible and frozenset(term.requirements) not in known]
+    # A tenant chooses how many terms there are, so only so many pairs are compared.
+    return len(rest) * len(live) <= MAX_TERMS**2 and all(any(map(term.contains, live)) for term in rest)
 
 
 def _requirements(terms: Sequence[Term] | None) -> dict[Requirement, None]:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from webhook.common.budget import ADD, COMPARE
+import orjson
+
+from webhook.common.budget import ADD, BYTES_IN_A_STEP, COMPARE
 from webhook.common.json import Json
 from webhook.placement.draft import Draft, PodField, Turn, Unmet, add
 from webhook.placement.fields.settings import may_replace
@@ -45,15 +47,16 @@ class _SpreadField(PodField[Spread]):
 
     def merge(self, value: Spread, turn: Turn) -> Spread:
         pod, rule = turn.before.pod, turn.rule
-        pod.budget.spend(
-            COMPARE * len(value.own) + len(value.added) + len(rule.spread) * (ADD + len(pod.labels))
-        )
+        pod.budget.spend(COMPARE * len(value.own) + len(value.added) + ADD * len(rule.spread))
         taken = {constraint.get("topologyKey") for constraint in value.own}
-        taken |= {key for key, added in value.added.items() if not may_replace(added.rule, rule)}
+        taken |= {key for key, earlier in value.added.items() if not may_replace(earlier.rule, rule)}
         wanted: dict[str, list[Json]] = {}
         for constraint in rule.spread:
             if constraint["topologyKey"] not in taken and not _obstacle(pod, constraint):
-                wanted.setdefault(constraint["topologyKey"], []).append(_for_pod(pod, constraint))
+                added = _for_pod(pod, constraint)
+                # Each repeats the pod's labels, and a tenant chooses how large those are.
+                pod.budget.spend(len(orjson.dumps(added)) // BYTES_IN_A_STEP)
+                wanted.setdefault(constraint["topologyKey"], []).append(added)
         return Spread(value.own, {**value.added, **{key: Added(new, rule) for key, new in wanted.items()}})
 
     def settle(self, value: Spread, draft: Draft) -> Spread:
@@ -62,10 +65,13 @@ class _SpreadField(PodField[Spread]):
 
     def unmet(self, rule: Rule, draft: Draft) -> Unmet:
         pod, value, reasons, left_out = draft.pod, draft.value(self), [], 0
-        present = [_without_selector(constraint) for constraint in (*value.own, *value.new)]
+        # One without a selector counts no pod, so it cannot stand for the rule's.
+        present = {
+            _settings(entry) for entry in (*value.own, *value.new) if entry.get("labelSelector") is not None
+        }
         for constraint in rule.spread:
             its = f"its spread over {constraint['topologyKey']}"
-            if _without_selector(_supported(pod, constraint)) in present:
+            if _settings(_supported(pod, constraint)) in present:
                 if lacking := [key for key in constraint if not _is_supported(pod, key)]:
                     reasons.append(f"{its} has no {' and '.join(lacking)}, which this Kubernetes lacks")
                 continue
@@ -137,14 +143,14 @@ def _is_supported(pod: Subject, key: str) -> bool:
     return pod.capabilities.has(_LATER_KEYS.get(key, _FIRST_VERSION))
 
 
-def _without_selector(constraint: Json) -> Json:
-    """The selector follows from the pod's labels, which other webhooks and the API server add to."""
-    return {key: value for key, value in constraint.items() if key not in ("labelSelector", "matchLabelKeys")}
+def _settings(constraint: Json) -> frozenset[tuple[str, object]]:
+    """All but the selector. That follows from the pod's labels, which other webhooks add to."""
+    return frozenset((key, value) for key, value in constraint.items() if not isinstance(value, dict | list))
 
 
 def _only_in(constraints: Sequence[Json], others: Sequence[Json]) -> list[Json]:
-    known = [_without_selector(other) for other in others]
-    return [constraint for constraint in constraints if _without_selector(constraint) not in known]
+    known = set(map(_settings, others))
+    return [constraint for constraint in constraints if _settings(constraint) not in known]
 
 
 def _described(constraint: Json) -> str:

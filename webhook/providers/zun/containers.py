@@ -7,8 +7,8 @@ from webhook.common.json import EMPTY, Json
 from webhook.providers.provider import FailedCheck
 from webhook.scheduling.pods import is_zero
 
-# `$$` escapes a reference. The name's length is bounded to keep the scan linear.
-_VARIABLE = re.compile(r"\$\$|\$\(([^)\n]{1,253})\)")
+# `$$` escapes a reference. A name ends at the next `$` or bracket, which keeps the scan linear.
+_VARIABLE = re.compile(r"\$\$|\$\(([^()$\n]{1,253}+)\)")
 # The names of service links. Those of the Service `kubernetes` are set even without `enableServiceLinks`.
 _SERVICE_LINK = re.compile(
     r"[A-Z][A-Z0-9_]*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_[0-9]+_(TCP|UDP|SCTP)\w*)"

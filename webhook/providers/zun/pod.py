@@ -93,11 +93,12 @@ def _check_settings(metadata: Json, spec: Json) -> Iterator[FailedCheck]:
 
 def _check_volume(volumes: list[Json], spec: Json) -> Iterator[FailedCheck]:
     by_name = {volume.get("name"): volume for volume in volumes}
+    tokens = {name for name, volume in by_name.items() if _is_token(volume, spec)}
     users: dict[str, set[int]] = {}
     for index, container in enumerate(spec.get("containers") or ()):
         for mount in container.get("volumeMounts") or ():
             name = mount.get("name")
-            if mount.get("mountPath") != _TOKEN_PATH or not _is_token(by_name.get(name, EMPTY), spec):
+            if mount.get("mountPath") != _TOKEN_PATH or name not in tokens:
                 users.setdefault(name, set()).add(index)
     for name, mounted_by in users.items():
         field = f"spec.volumes[{name}]"
