@@ -1,4 +1,4 @@
-"""How long to wait after a failure, and how often to speak of it."""
+"""How long to wait after a failure, and how often to log it."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ _REMIND_AFTER = 60.0
 
 
 def delay(failures: int, error: BaseException | None, *, longest: float) -> float:
-    """Doubles from 0.1 s, with jitter so that replicas drift apart. Retry-After outranks it."""
+    """Returns the seconds to wait. They double from 0.1, with jitter, and are at least Retry-After."""
     seconds = min(longest, 0.1 * 2.0 ** min(failures - 1, 30)) * random.uniform(0.7, 1)
     if isinstance(error, ApiError) and error.retry_after:
         return max(seconds, min(error.retry_after, _LONGEST_RETRY_AFTER))
@@ -45,7 +45,7 @@ class FailureLog:
 
 
 async def wait(event: asyncio.Event, seconds: float | None) -> bool:
-    """Until the event is set or the time is over. True if it is set."""
+    """Waits until the event is set or the time is over, and returns whether it is set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

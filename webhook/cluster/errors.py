@@ -7,7 +7,8 @@ class ClusterError(Exception):
     """The message is one printable line that names the cause."""
 
     def __init__(self, message: str) -> None:
-        line = " ".join("".join(c if c.isprintable() else " " for c in message[: 4 * _LONGEST]).split())
+        printable = "".join(char if char.isprintable() else " " for char in message[: 4 * _LONGEST])
+        line = " ".join(printable.split())
         super().__init__(line if len(line) <= _LONGEST else line[:_LONGEST] + "...")
 
 
@@ -29,5 +30,5 @@ class StaleError(ClusterError):
 
 
 def is_forbidden(error: ClusterError | None) -> bool:
-    """Whether RBAC does not allow the call."""
+    """Returns whether the API server answered 403, as it does when RBAC forbids the call."""
     return isinstance(error, ApiError) and error.status == 403

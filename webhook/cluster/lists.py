@@ -92,10 +92,12 @@ class _Scanner:
     def _without_strings(self, chunk: bytes) -> bytes:
         """Returns the chunk with every string blanked out, so that offsets stay as they are."""
         carried = len(self._unfinished)
+        # Escaped backslashes and quotes go first, so that each quote that is left starts or ends a string.
         text = (self._unfinished + chunk).replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
         parts = text.split(b'"')
         self._unfinished = b""
-        if len(parts) % 2 == 0:
+        if len(parts) % 2 == 0:  # An odd number of quotes: the chunk ends inside a string.
             self._unfinished = b'"\\' if text.endswith(b"\\") else b'"'
+        # Every second part is a string's content. It becomes as many zero bytes.
         parts[1::2] = map(bytes, map(len, parts[1::2]))
         return b" ".join(parts)[carried:]

@@ -3,18 +3,20 @@
 import re
 
 _DEEPEST = 400
+# A string, an opening bracket or a closing bracket. Strings are matched so that their brackets do not count.
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', re.DOTALL)
+_OPENING, _CLOSING = 1, 2  # the groups of _TOKEN
 
 
 def cut_short(text: bytes | bytearray) -> bytes:
-    """With null in place of whatever is nested deeper than any real field."""
+    """Returns the JSON with null in place of whatever is nested deeper than any real field."""
     kept, start, depth = [], 0, 0
     for token in _TOKEN.finditer(text):
-        if token.lastindex == 1:
+        if token.lastindex == _OPENING:
             depth += 1
             if depth == _DEEPEST:
                 kept.append(text[start : token.start()])
-        elif token.lastindex == 2:
+        elif token.lastindex == _CLOSING:
             if depth == _DEEPEST:
                 start = token.end()
             depth -= 1

@@ -6,12 +6,12 @@ from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError
 from webhook.nodes.change import Change
 
-_PASSING = (404, 409, 429, 502, 503, 504)  # The object has gone or changed, or the server is busy.
+_TEMPORARY = (404, 409, 429, 502, 503, 504)  # The object has gone or changed, or the server is busy.
 
 
 def is_refusal(error: Exception) -> bool:
-    """Whether the same write would fail again. A webhook that cannot be reached gives a 500."""
-    return isinstance(error, ApiError) and error.status not in _PASSING
+    """Returns whether the same write would fail again. A webhook that cannot be reached gives a 500."""
+    return isinstance(error, ApiError) and error.status not in _TEMPORARY
 
 
 class Patched(NamedTuple):
