@@ -132,8 +132,9 @@ class Soak:
     def _examine_processes(self):
         for usher in self._site.replicas + self._site.controllers:
             name, log = f"usher {usher.command[1]}", usher.log_text()
-            if usher.process.poll() is not None and usher not in self._site.retired:
-                self.record.problems.append(f"{name} has ended: {log[-1000:]}")
+            status = usher.process.poll()
+            if status is not None and usher not in self._site.retired:
+                self.record.problems.append(f"{name} has ended with the exit status {status}: {log[-1000:]}")
             crashes = (line for line in log.splitlines() if "traceback" in line.lower())
             self.record.problems += [f"{name} logged {line}" for line in crashes]
 
