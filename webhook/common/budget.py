@@ -5,7 +5,6 @@ import sys
 # One step takes about 0.1 µs, and an ordinary review needs a few hundred.
 CLUSTER_STEPS = 2_000_000
 TEAM_STEPS = 250_000
-UNLIMITED_STEPS = sys.maxsize
 
 # What each kind of work costs, in steps. They follow the time that CPython takes for it.
 LOOK_UP = 3  # one search of a set or a map, with the call around it
@@ -37,7 +36,7 @@ class Budget:
     @classmethod
     def unlimited(cls) -> "Budget":
         """For work that decides nothing at admission, such as an explanation."""
-        return cls(UNLIMITED_STEPS)
+        return cls(sys.maxsize)
 
     def spend(self, steps: int) -> None:
         self.steps -= steps

@@ -1,7 +1,6 @@
 """What one rule does to a draft."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from webhook.common.budget import Budget
 from webhook.placement.draft import Draft, Turn, Unmet
@@ -10,16 +9,12 @@ from webhook.placement.fields import ADAPTING_ROUTE_FIELDS, FIELDS, NODE_AFFINIT
 from webhook.placement.routing import cannot_run, check_route, failed_label_check
 from webhook.policy.compiled import Policy
 from webhook.policy.rules import Route, Rule
+from webhook.providers.provider import NODE_LABELS_CHECK
 from webhook.scheduling.tolerations import may_tolerate
 
 _SETTLED_LAST = frozenset(field for field in FIELDS if field.is_settled_last)
-
-
-@dataclass(slots=True)
-class Effect:
-    draft: Draft
-    caveats: Sequence[str]  # what of the rule does not hold for this pod, and why
-    is_idle: bool = False  # None of it holds.
+# The draft after a rule; what of the rule does not hold for this pod, and why; and whether none of it holds.
+Effect = tuple[Draft, Sequence[str], bool]
 
 
 def apply_rule(rule: Rule, draft: Draft, earlier: Sequence[Rule]) -> Effect:
@@ -39,17 +34,18 @@ def apply_rule(rule: Rule, draft: Draft, earlier: Sequence[Rule]) -> Effect:
         winner = next(other.name for other in earlier if other.route is draft.route)
         turn.caveats.append(f'its route has no effect, as that of rule "{winner}" comes first')
         if not rule.removal and not any(field.actions(rule) for field in FIELDS):
-            return Effect(draft, turn.caveats, is_idle=True)
+            return draft, turn.caveats, True
     merged = {**draft.merged}
     for field in FIELDS:
         if field in route_fields or field.actions(rule):
             merged[field] = field.merge(merged[field] if field in merged else field.read(pod), turn)
     after = Draft(pod, merged, route)
-    if route and not route.is_overflow:  # Any rule can add a label that the virtual node lacks.
+    # Any rule can add a label that the virtual node lacks.
+    if route and not route.is_overflow and route.pool.checks.get(NODE_LABELS_CHECK) == "Deny":
         failed = failed_label_check(route.pool, pod, after.value(NODE_AFFINITY).terms, "Deny")
         if failed:
             raise ConflictError(cannot_run(route.pool, failed))
-    return Effect(after, turn.caveats)
+    return after, turn.caveats, False
 
 
 def _is_overruled(route: Route, winner: Route) -> bool:
@@ -71,7 +67,7 @@ def _on_daemon_pod(rule: Rule, draft: Draft, earlier: Sequence[Rule]) -> Effect:
     if unused:
         actions = " and ".join(dict.fromkeys(unused))
         turn.caveats.append(f"a DaemonSet chooses its nodes by its template, so its pods get no {actions}")
-    return Effect(draft, turn.caveats, is_idle=bool(unused) and not has_effect)
+    return draft, turn.caveats, bool(unused) and not has_effect
 
 
 def settled(policy: Policy, draft: Draft) -> Draft:

@@ -168,9 +168,8 @@ class _Placement:
 
     def _apply(self, rule: Rule) -> None:
         before, self._is_stranded = self._draft, self._pod.is_stranded
-        effect = apply_rule(rule, before, self._applied)
-        after, caveats = effect.draft, effect.caveats
-        if effect.is_idle:
+        after, caveats, is_idle = apply_rule(rule, before, self._applied)
+        if is_idle:
             self._acts.append(self._skip(rule, with_message("; ".join(caveats), rule.message)))
             return
         self._draft = after

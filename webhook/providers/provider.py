@@ -30,7 +30,8 @@ class FailedCheck(NamedTuple):
         return self
 
     def __str__(self) -> str:
-        return f"[{self.check}] {self.field}: {self.effect}; {self.remedy}"
+        check, path, effect, remedy, _ = self
+        return f"[{check}] {path}: {effect}; {remedy}"
 
 
 _check_of = attrgetter("check")

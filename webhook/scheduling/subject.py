@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from webhook.common.budget import UNLIMITED_STEPS, Budget
+from webhook.common.budget import Budget
 from webhook.common.json import EMPTY, Json
 from webhook.scheduling import pods
 from webhook.scheduling.capabilities import UNKNOWN_CLUSTER, Capabilities
@@ -14,6 +14,7 @@ from webhook.scheduling.terms import MAX_TERMS, Term, is_open, narrow
 from webhook.scheduling.users import is_daemon_pod
 
 T = TypeVar("T")
+_UNLIMITED = Budget.unlimited()  # It never runs out, so all pods can share it.
 
 
 class Subject:
@@ -37,7 +38,7 @@ class Subject:
         self.is_daemon = is_daemon_pod(self.metadata, user)
         self.namespace, self.namespace_labels = namespace, namespace_labels
         self.service_links, self.is_exempt, self.capabilities = service_links, is_exempt, capabilities
-        self.budget = Budget(UNLIMITED_STEPS)  # Admission sets a limit.
+        self.budget = _UNLIMITED  # Admission sets a limit.
         self.unknown_nodes: set[str] = set()
         self.needed_nodes: set[str] = set()  # those of them without which a reservation does not hold
         self.nodes, self.user = nodes, user

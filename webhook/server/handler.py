@@ -151,11 +151,14 @@ class Handler:
             raise failure(review, error) from None
         finally:
             self._being_judged -= size
-        if time.thread_time() - cpu > _ORDINARY_SECONDS and review.kind not in POLICY_KINDS:
+        seconds = time.monotonic() - began
+        # Reading the CPU's clock is a system call, and a quick review cannot have used much.
+        is_slow = seconds > _ORDINARY_SECONDS and time.thread_time() - cpu > _ORDINARY_SECONDS
+        if is_slow and review.kind not in POLICY_KINDS:
             if len(self._slow_namespaces) >= _MOST_SLOW_NAMESPACES:
                 self._slow_namespaces.pop()
             self._slow_namespaces.add(review.namespace[:_LONGEST_NAMESPACE])
-        self._recorder.decided(path, review, decision, time.monotonic() - began)
+        self._recorder.decided(path, review, decision, seconds)
         return answer
 
     def _refuse(self, path: str, refusal: RefusalError, began: float) -> web.Response:

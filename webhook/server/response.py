@@ -11,7 +11,7 @@ class QuickResponse(web.StreamResponse):
     keep_alive = True
 
     def __init__(self, body: bytes) -> None:
-        super().__init__()
+        """Sets up no headers and no status, as aiohttp only calls the two methods below."""
         self._answer = body
 
     async def prepare(self, request: web.BaseRequest) -> None:

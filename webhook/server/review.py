@@ -99,12 +99,10 @@ class Review:
         """For the log."""
         metadata = self.object.get("metadata") if self.kind else None
         name = display_name(metadata if isinstance(metadata, dict) else EMPTY)
-        return {
-            "uid": shortened(self.uid, 64),
-            "kind": shortened(self.kind, 64),
-            "namespace": shortened(self.namespace, 64),
-            "name": shortened(name, 256),
-        }
+        uid, kind, namespace = self.uid, self.kind, self.namespace
+        if len(uid) + len(kind) + len(namespace) > 64:
+            uid, kind, namespace = shortened(uid, 64), shortened(kind, 64), shortened(namespace, 64)
+        return {"uid": uid, "kind": kind, "namespace": namespace, "name": shortened(name, 256)}
 
     def forget_objects(self) -> None:
         """Frees all but what the log needs, before a long wait."""

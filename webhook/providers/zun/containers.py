@@ -47,14 +47,16 @@ def check_containers(spec: Json, found: list[FailedCheck]) -> None:
             if port.get("hostPort"):
                 found.append(FailedCheck("host-access", f"{path}.ports.hostPort", "Zun opens no host port"))
         if container.get("env") or container.get("envFrom"):
-            found += _check_env(container, path)
+            _check_env(container, path, found)
         for field in ("command", "args"):
             if (words := container.get(field)) and "$" in (text := "\n".join(words)):
                 found += _check_variables(text, f"{path}.{field}", container, spec)
     # These never run, but their env is resolved and the scheduler counts their requests.
     for index, container in enumerate(spec.get("initContainers") or ()):
         path = f"spec.initContainers[{index}]"
-        found += (failure for failure in _check_env(container, path) if failure.check == "status-env")
+        of_env: list[FailedCheck] = []
+        _check_env(container, path, of_env)
+        found += (failure for failure in of_env if failure.check == "status-env")
         check_resources(container.get("resources") or EMPTY, path, found, is_sent=False)
 
 
@@ -85,7 +87,7 @@ def check_resources(resources: Json, path: str, found: list[FailedCheck], is_sen
             found.append(FailedCheck("extended-resources", f"{path}.resources.{kind}[{name}]", effect))
 
 
-def _check_env(container: Json, path: str) -> Iterator[FailedCheck]:
+def _check_env(container: Json, path: str, found: list[FailedCheck]) -> None:
     in_clear = (
         "Zun stores the Secret's value in clear, and corrupts one that is binary",
         "use a real node for secrets",
@@ -95,19 +97,23 @@ def _check_env(container: Json, path: str) -> Iterator[FailedCheck]:
         if not source:
             if not variable.get("value"):
                 effect = "Zun omits an empty value, so the image's default wins"
-                yield FailedCheck("env", f"{path}.env[{variable.get('name')}]", effect, "give it a value")
+                found.append(
+                    FailedCheck("env", f"{path}.env[{variable.get('name')}]", effect, "give it a value")
+                )
         elif reference := source.get("fieldRef"):
             if (reference.get("fieldPath") or "").startswith("status."):
                 effect = "the provider cannot resolve status fields, so the pod stays Pending"
-                yield FailedCheck("status-env", f"{path}.env[{variable.get('name')}]", effect)
+                found.append(FailedCheck("status-env", f"{path}.env[{variable.get('name')}]", effect))
         elif source.get("secretKeyRef"):
-            yield FailedCheck("env", f"{path}.env[{variable.get('name')}]", *in_clear)
+            found.append(FailedCheck("env", f"{path}.env[{variable.get('name')}]", *in_clear))
         elif not source.get("configMapKeyRef"):
             effect = "the provider omits this kind of variable"
-            yield FailedCheck("env", f"{path}.env[{variable.get('name')}]", effect, "give it a plain value")
+            found.append(
+                FailedCheck("env", f"{path}.env[{variable.get('name')}]", effect, "give it a plain value")
+            )
     for source in container.get("envFrom") or ():
         if source.get("secretRef"):
-            yield FailedCheck("env", f"{path}.envFrom", *in_clear)
+            found.append(FailedCheck("env", f"{path}.envFrom", *in_clear))
 
 
 def _check_variables(text: str, where: str, container: Json, spec: Json) -> Iterator[FailedCheck]:

@@ -1,7 +1,6 @@
 """What the Zun provider does with the fields of a pod and with its volumes."""
 
 import re
-from collections.abc import Iterator
 
 from webhook.common.json import EMPTY, Json
 from webhook.providers.provider import FailedCheck
@@ -61,7 +60,7 @@ def check_pod(pod: Subject) -> list[FailedCheck]:
         if spec[field]:
             check, effect, remedy = _DROPPED[field]
             found.append(FailedCheck(check, f"spec.{field}", effect, remedy))
-    found += _check_settings(metadata, spec)
+    _check_settings(metadata, spec, found)
     if security := spec.get("securityContext"):
         found += check_security(security, "spec.securityContext")
     if resources := spec.get("resources"):
@@ -69,29 +68,35 @@ def check_pod(pod: Subject) -> list[FailedCheck]:
     check_containers(spec, found)
     check_storage(pod, found)
     if volumes := spec.get("volumes"):
-        found += _check_volume(volumes, spec)
+        _check_volumes(volumes, spec, found)
     return found
 
 
-def _check_settings(metadata: Json, spec: Json) -> Iterator[FailedCheck]:
+def _check_settings(metadata: Json, spec: Json, found: list[FailedCheck]) -> None:
     if spec.get("restartPolicy") in ("Never", "OnFailure"):
-        yield FailedCheck("restart-policy", "spec.restartPolicy", *NO_RESTARTS)
+        found.append(FailedCheck("restart-policy", "spec.restartPolicy", *NO_RESTARTS))
     if spec.get("hostUsers") is False:
-        yield FailedCheck("security-context", "spec.hostUsers", "Zun ignores it and makes no user namespace")
+        found.append(
+            FailedCheck("security-context", "spec.hostUsers", "Zun ignores it and makes no user namespace")
+        )
     if (spec.get("dnsPolicy") or "ClusterFirst") != "ClusterFirst":
-        yield FailedCheck(_NO_DNS[0], "spec.dnsPolicy", *_NO_DNS[1:])
+        found.append(FailedCheck(_NO_DNS[0], "spec.dnsPolicy", *_NO_DNS[1:]))
     if spec.get("terminationGracePeriodSeconds") not in (None, 30):
         field = "spec.terminationGracePeriodSeconds"
-        yield FailedCheck("lifecycle", field, "Zun ignores it", "do not rely on it")
+        found.append(FailedCheck("lifecycle", field, "Zun ignores it", "do not rely on it"))
     if service_account(spec) != "default" and spec.get("automountServiceAccountToken") is not False:
         effect = "Zun mounts no token"
-        yield FailedCheck("service-account", "spec.serviceAccountName", effect, "pass credentials in env")
+        found.append(
+            FailedCheck("service-account", "spec.serviceAccountName", effect, "pass credentials in env")
+        )
     for key, value in (metadata.get("annotations") or EMPTY).items():
         if key.startswith(_PROFILE_ANNOTATIONS) and value and value != "unconfined":
-            yield FailedCheck("security-context", f"metadata.annotations[{key}]", "Zun applies no profile")
+            found.append(
+                FailedCheck("security-context", f"metadata.annotations[{key}]", "Zun applies no profile")
+            )
 
 
-def _check_volume(volumes: list[Json], spec: Json) -> Iterator[FailedCheck]:
+def _check_volumes(volumes: list[Json], spec: Json, found: list[FailedCheck]) -> None:
     by_name = {volume.get("name"): volume for volume in volumes}
     tokens = {name for name, volume in by_name.items() if _is_token(volume, spec)}
     users: dict[str, set[int]] = {}
@@ -106,12 +111,14 @@ def _check_volume(volumes: list[Json], spec: Json) -> Iterator[FailedCheck]:
         sources = {key for key, value in by_name.get(name, EMPTY).items() if value is not None}
         if name not in by_name or sources - {"name", "emptyDir"}:
             effect = "Zun mounts nothing, so files are missing and writes are lost"
-            yield FailedCheck("volumes", field, effect, "use env, or a real node")
+            found.append(FailedCheck("volumes", field, effect, "use env, or a real node"))
         elif len(mounted_by) > 1:
             effect = "Zun does not share it between containers"
-            yield FailedCheck("volumes", field, effect, "share over localhost, or use a real node")
+            found.append(FailedCheck("volumes", field, effect, "share over localhost, or use a real node"))
         else:
-            yield FailedCheck("empty-dir", field, "Zun drops it", "make sure that the image has the path")
+            found.append(
+                FailedCheck("empty-dir", field, "Zun drops it", "make sure that the image has the path")
+            )
 
 
 def _is_token(volume: Json, spec: Json) -> bool:

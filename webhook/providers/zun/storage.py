@@ -14,6 +14,8 @@ _MAX_COLUMN = 255
 # Zun keeps a container's variables in one TEXT column, as JSON, and its command in another.
 MAX_TEXT_BYTES = 65_535
 _KUBERNETES_LINKS = 350  # the bytes of the variables that every container gets for the API server's Service
+_ROOM_FOR_VARIABLES = MAX_TEXT_BYTES - _KUBERNETES_LINKS
+_TOO_LONG = ("Zun stores at most 64 KB of them, so the pod stays Pending", "put the text into the image")
 # Writing JSON is slow, so these first bound its size from above.
 _MOST_BYTES = 12  # for one character, as two escapes
 _FRAME = 16  # around one word, or one variable
@@ -54,30 +56,31 @@ def _check_ending(ending: str) -> Iterator[FailedCheck]:
         yield FailedCheck("other", "metadata.name", effect, remedy)
 
 
-def _container_problems(container: Json, service_links: int) -> Iterator[tuple[str, str, str]]:
+def _container_problems(container: Json, service_links: int) -> list[tuple[str, str, str]]:
     """A field, its effect and a remedy for each."""
+    problems = []
     image = container.get("image") or ""
     if len(image) > _MAX_COLUMN or not _IMAGE_NAME.search(image):
-        yield "image", "Zun rejects this image name", "use 2 to 255 characters, with the registry"
-    elif not image.islower() and _has_capitals_in_repository(image):
-        yield "image", "Zun rejects capitals in a repository's name", "write it in lower case"
+        problems.append(
+            ("image", "Zun rejects this image name", "use 2 to 255 characters, with the registry")
+        )
+    elif image != image.lower() and _has_capitals_in_repository(image):
+        problems.append(("image", "Zun rejects capitals in a repository's name", "write it in lower case"))
     if len(container.get("workingDir") or "") > _MAX_COLUMN:
-        yield "workingDir", f"Zun stores at most {_MAX_COLUMN} characters", "shorten it"
-    too_long = "Zun stores at most 64 KB of them, so the pod stays Pending"
+        problems.append(("workingDir", f"Zun stores at most {_MAX_COLUMN} characters", "shorten it"))
     words = [*(container.get("command") or ()), *(container.get("args") or ())]
-    if len("".join(words)) * _MOST_BYTES + len(words) * _FRAME > MAX_TEXT_BYTES and (
-        len(json.dumps(words)) > MAX_TEXT_BYTES
-    ):
-        yield "args" if container.get("args") else "command", too_long, "put the text into the image"
-    env, room = container.get("env") or (), MAX_TEXT_BYTES - _KUBERNETES_LINKS
-    if _most_variable_bytes(env) + service_links <= room:
-        return
-    own = _variable_bytes(env) if env else 0
-    if own > room:
-        yield "env", too_long, "put the text into the image"
-    elif own + service_links > room:
-        effect = "the namespace's Services take the variables past the 64 KB that Zun stores"
-        yield "spec.enableServiceLinks", effect, "set it to false"
+    most = len("".join(words)) * _MOST_BYTES + len(words) * _FRAME
+    if most > MAX_TEXT_BYTES and len(json.dumps(words)) > MAX_TEXT_BYTES:
+        problems.append(("args" if container.get("args") else "command", *_TOO_LONG))
+    env = container.get("env") or ()
+    if _most_variable_bytes(env) + service_links > _ROOM_FOR_VARIABLES:
+        own = _variable_bytes(env) if env else 0
+        if own > _ROOM_FOR_VARIABLES:
+            problems.append(("env", *_TOO_LONG))
+        elif own + service_links > _ROOM_FOR_VARIABLES:
+            effect = "the namespace's Services take the variables past the 64 KB that Zun stores"
+            problems.append(("spec.enableServiceLinks", effect, "set it to false"))
+    return problems
 
 
 def _has_capitals_in_repository(image: str) -> bool:
