@@ -83,6 +83,10 @@ class Decision:
         """An empty decision, which names the nodes that judging the pod turns out to lack."""
         return cls(unknown_nodes=pod.unknown_nodes, needed_nodes=pod.needed_nodes)
 
+    def is_sent_to(self, pool: Pool) -> bool:
+        """Whether a rule sends the pod there, now or by overflow."""
+        return self.route is not None and self.route.pool is pool
+
     @property
     def applied(self) -> list[str]:
         return [rule.name for rule, outcome in self.outcomes if outcome == "applied"]

@@ -73,7 +73,7 @@ def _problem(
             objection = guard.reserved(pool)
             if guard.reaches(policy, pool, draft, objection):
                 again = placed()
-                if not (again.route and again.route.pool is pool):
+                if not again.is_sent_to(pool):
                     return again.denial or objection.text
         failed = pool.failed_checks(pod, "Deny")
         if failed and old and could_before:

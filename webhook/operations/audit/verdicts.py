@@ -102,7 +102,7 @@ def reservation_problem(
     for pool in _guarded_pools_of(policy, nodes, pod):
         if lacks_right(pool, namespace.subject(pod)):
             submitted = drift.as_submitted(policy, pod, namespace, template, nodes)
-            if pool not in place_pod(policy, submitted, namespace, nodes=nodes).pools:
+            if not place_pod(policy, submitted, namespace, nodes=nodes).is_sent_to(pool):
                 return Unfitness("in-reserved-pool", f"may not run in {pool.title}, which is reserved")
     return None
 
