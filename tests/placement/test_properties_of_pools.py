@@ -6,16 +6,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.placement import oracle
-from tests.placement.test_properties import (
-    NODES,
-    TAINTS,
-    actions,
-    maybe,
-    pods,
-    some,
-    without_what_usher_may_change,
-)
 from tests.support.engine import admit, policy, rule
+from tests.support.strategies import NODES, TAINTS, actions, maybe, pods, some, without_what_usher_may_change
 from webhook.placement.decision import Namespace
 from webhook.placement.final import check_final_pod
 from webhook.scheduling.capabilities import Capabilities
