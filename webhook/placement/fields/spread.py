@@ -19,6 +19,7 @@ _KEY = "topologySpreadConstraints"
 # The first version of Kubernetes that has each by default. An older API server drops it without a word.
 _FIRST_VERSION = (1, 18)
 _LATER_KEYS = {"nodeAffinityPolicy": (1, 26), "nodeTaintsPolicy": (1, 26), "minDomains": (1, 27)}
+_HAS_EVERY_KEY = max(_LATER_KEYS.values())
 
 
 class Added(NamedTuple):
@@ -65,6 +66,9 @@ class _SpreadField(PodField[Spread]):
 
     def unmet(self, rule: Rule, draft: Draft) -> Unmet:
         pod, value, reasons, left_out = draft.pod, draft.value(self), [], 0
+        of_rule = sum(len(added.constraints) for added in value.added.values() if added.rule is rule)
+        if of_rule == len(rule.spread) and pod.capabilities.has(_HAS_EVERY_KEY):  # the usual pod
+            return Unmet()
         # One without a selector counts no pod, so it cannot stand for the rule's.
         present = {
             _settings(entry) for entry in (*value.own, *value.new) if entry.get("labelSelector") is not None
@@ -136,6 +140,8 @@ def _for_pod(pod: Subject, constraint: Json) -> Json:
 
 
 def _supported(pod: Subject, constraint: Json) -> Json:
+    if pod.capabilities.has(_HAS_EVERY_KEY):
+        return dict(constraint)
     return {key: value for key, value in constraint.items() if _is_supported(pod, key)}
 
 
