@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import gc
 import shutil
 import signal
 import subprocess
 import time
+import weakref
 
 import pytest
 
@@ -14,7 +16,7 @@ from tests.support.tasks import logged, running, until
 from webhook.cluster import client as client_module
 from webhook.cluster import freshness, informer
 from webhook.cluster.client import connect
-from webhook.cluster.errors import StaleError
+from webhook.cluster.errors import ApiError, StaleError
 from webhook.cluster.informer import Informer
 from webhook.cluster.lease import Tenure, Timing, lead
 from webhook.runtime.metrics import Metrics
@@ -179,3 +181,37 @@ async def test_a_watch_that_is_ahead_of_a_restored_etcd_is_noticed(each_cluster,
         is_restored.set()
         await until(lambda: names() == ["kept"])
     assert logged(caplog, "went back from version")
+
+
+async def test_a_failed_probe_confirms_nothing_and_costs_no_list(maps, client):
+    lists, ages, pages = [], [], client.pages
+
+    async def quiet_watch(*_):
+        for event in ():
+            yield event
+
+    async def busy(*_, **__):
+        ages.append(client.freshness.ages()["configmaps"])
+        raise ApiError(429, "too many requests")
+
+    client.watch, client.get = quiet_watch, busy
+    client.pages = lambda *arguments: lists.append(arguments) or pages(*arguments)
+    async with maps.followed(client, BRIEF_WATCH):
+        await until(lambda: len(ages) >= 3)
+    assert len(lists) == 1
+    assert ages[2] > 0.2  # both pauses between the watches
+
+
+@pytest.mark.parametrize("status", [404, 409])
+async def test_a_refusal_is_freed_without_the_collector(maps, client, status):
+    maps.add("there")
+    path = maps.path if status == 409 else "/api/v1/nothing"
+    gc.disable()
+    try:
+        try:
+            await client.create(path, {"metadata": {"name": "there"}})
+        except ApiError as error:
+            seen, reference = error.status, weakref.ref(error)
+        assert (seen, reference()) == (status, None)
+    finally:
+        gc.enable()

@@ -9,7 +9,7 @@ import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote, urlencode
 
 import aiohttp
@@ -24,8 +24,8 @@ from webhook.cluster.kubeconfig import default_files, read_context
 from webhook.cluster.lists import CHUNK, ListCutter
 from webhook.cluster.nesting import cut_short
 from webhook.cluster.transport import Request, Transport
+from webhook.common.json import Json
 
-Json = dict[str, Any]
 Params = Mapping[str, str | int]
 OnError = Callable[[ClusterError], None]
 
@@ -227,7 +227,10 @@ class Client:
             # A 429 says that nothing was done, so a write too can be sent again.
             pause = refusal.retry_after if refusal.status == 429 else None
             if pause is None or attempt == _ATTEMPTS or time.monotonic() + pause >= gives_up_at:
-                raise refusal
+                try:
+                    raise refusal
+                finally:
+                    del refusal  # Its traceback holds this frame: a cycle, which is rarely collected.
             await asyncio.sleep(pause)
 
     @contextlib.contextmanager
@@ -235,14 +238,16 @@ class Client:
         try:
             yield
         except (aiohttp.ClientError, OSError) as cause:
-            unreachable = UnreachableError(
-                f"cannot reach the API server at {self.server}: {reason_of(cause)}"
-            )
-            self._count(unreachable)
-            raise unreachable from None
+            raise self._unreachable(cause) from None
         except ClusterError as error:
             self._count(error)
             raise
+
+    def _unreachable(self, cause: Exception) -> UnreachableError:
+        """Counts the failure, and returns the error to raise."""
+        error = UnreachableError(f"cannot reach the API server at {self.server}: {reason_of(cause)}")
+        self._count(error)
+        return error
 
     async def _parse(self, text: bytes | bytearray, path: str) -> Json:
         with contextlib.suppress(orjson.JSONDecodeError):

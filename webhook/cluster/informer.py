@@ -10,7 +10,7 @@ from typing import Generic, TypeVar, cast
 
 from webhook.cluster.backoff import FailureLog, delay
 from webhook.cluster.client import Client, Params, named
-from webhook.cluster.errors import ApiError, ClusterError, StaleError
+from webhook.cluster.errors import ApiError, ClusterError, StaleError, is_forbidden
 from webhook.cluster.freshness import STALE_AFTER
 from webhook.common.json import Json
 
@@ -132,18 +132,20 @@ class Informer(Generic[T]):
 
     async def _watch_until_it_fails(self, version: str) -> None:
         """Any failure leads to a new list: a restarted or restored server may not know our version."""
-        failure: Exception | None = None
-        while not failure:
+        while True:
             began = time.monotonic()
             try:
                 version = await self._watch(version)
-                self._failures.succeeded()
             except Exception as error:
-                failure = error
                 self._failed(error)
-            self._short_watches = self._short_watches + 1 if time.monotonic() - began < _HEALTHY_WATCH else 0
-            if failure or self._short_watches:
-                await asyncio.sleep(delay(self._short_watches, failure, longest=_LONGEST_WATCH_DELAY))
+                await self._pause_after_watch(began, error)
+                return
+            await self._pause_after_watch(began, None)
+
+    async def _pause_after_watch(self, began: float, failure: Exception | None) -> None:
+        self._short_watches = self._short_watches + 1 if time.monotonic() - began < _HEALTHY_WATCH else 0
+        if failure or self._short_watches:
+            await asyncio.sleep(delay(self._short_watches, failure, longest=_LONGEST_WATCH_DELAY))
 
     def _failed(self, error: Exception) -> None:
         if not (isinstance(error, ApiError) and error.status == 410):
@@ -187,9 +189,8 @@ class Informer(Generic[T]):
                     self._store(*self._read(event["object"]))
                 del event  # or two objects would be in memory at once
                 await self._take_turns()
-        if version == start:
-            await self._check_not_ahead(version)
-        self._confirm(heard_at)
+        if version != start or await self._is_known_to_the_cluster(version):
+            self._confirm(heard_at)
         return version
 
     def _confirm(self, last_heard_at: float) -> float:
@@ -201,12 +202,22 @@ class Informer(Generic[T]):
         self._confirmed_at = now
         return now
 
-    async def _check_not_ahead(self, version: str) -> None:
-        """Raises if etcd was restored: a watch from a version that is yet to come is silent, and no error."""
-        answer = await self._client.get(*_cheapest_list(self._path, self._params), timeout=_PROBE_TIMEOUT)
+    async def _is_known_to_the_cluster(self, version: str) -> bool:
+        """Returns False if the API server does not say, and raises if etcd was restored.
+
+        A watch from a version that is yet to come is silent, and no error.
+        """
+        try:
+            answer = await self._client.get(*_cheapest_list(self._path, self._params), timeout=_PROBE_TIMEOUT)
+        except ClusterError as error:
+            if is_forbidden(error):
+                raise
+            self._failures.failed(error)
+            return False  # A new list would only add to the load of a busy server.
         current = answer["metadata"]["resourceVersion"]
         if current.isdecimal() and version.isdecimal() and int(current) < int(version):
             raise StaleError(f"the cluster went back from version {version} to {current}")
+        return True
 
     def _store(self, key: str, new: T | None) -> None:
         old = self.items.get(key)
