@@ -20,7 +20,7 @@ from webhook.runtime.listener import bind
 from webhook.server import policies
 from webhook.server.admission import Admission
 from webhook.server.intake import MAX_REVIEW
-from webhook.server.review import MAX_VALUES
+from webhook.server.review import ENVELOPE_BYTES, MAX_VALUES
 from webhook.server.turns import Turns
 
 ROUTED = review(pod(labels=ZUN_LABEL))
@@ -157,6 +157,42 @@ async def test_the_namespace_that_fills_the_budget_is_denied_and_no_other(webhoo
     ) >= 8
     assert (await modest)["allowed"]
     await held
+
+
+async def test_no_review_is_denied_to_make_room_for_silent_connections(webhook, monkeypatch):
+    monkeypatch.setattr(budget, "_ROOMY", 6 * COST)
+    body, is_crowded = as_go_writes(ROUTED).ljust(2 * ENVELOPE_BYTES), asyncio.Event()
+
+    async def pieces():
+        yield body[:-10]
+        await is_crowded.wait()
+        yield body[-10:]
+
+    monkeypatch.setattr(budget, "_PATIENCE", 10_000)
+    posting = asyncio.ensure_future(webhook.client.post("/mutate", data=pieces()))
+    await until(webhook.claims)
+    silent = [await asyncio.open_connection("127.0.0.1", webhook.port) for _ in range(8)]
+    await until(lambda: webhook.budget.used > 4 * COST)
+    await asyncio.sleep(0.05)
+    is_crowded.set()
+    assert "patch" in (await (await posting).json())["response"]
+    for _, writer in silent:
+        writer.close()
+
+
+async def test_queued_reviews_of_one_namespace_keep_no_connection_out(webhook, compiler, monkeypatch):
+    def padded(text):
+        return as_go_writes(review(policy_configmap(text), "tenant")).ljust(2**20)
+
+    compiled, let_go = compiler
+    held = asyncio.create_task(send(webhook, padded("hold"), "/validate"))
+    await until(lambda: compiled)
+    queued = [asyncio.create_task(send(webhook, padded("rules: []"), "/validate")) for _ in range(8)]
+    await until(lambda: webhook.budget.used > 16 * 2**20)
+    monkeypatch.setattr(budget, "_ROOMY", 14 * 2**20)
+    assert "patch" in await send(webhook, ROUTED)
+    let_go()
+    await asyncio.gather(held, *queued)
 
 
 async def test_a_namespace_with_a_slow_review_takes_turns_but_not_for_its_waits(webhook, monkeypatch):

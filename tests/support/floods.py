@@ -20,6 +20,7 @@ import yaml
 from tests.support.helm import CHART
 from tests.support.objects import ZUN_LABEL, container, pod, policy_configmap, review, team_policy
 from tests.support.waiting import eventually
+from webhook.server.review import ENVELOPE_BYTES
 
 OWN_NAMESPACE = "default"  # Usher's, where nothing says otherwise
 TIMEOUT = 10  # seconds that the API server gives a webhook by default
@@ -52,6 +53,21 @@ def _team_policy(metadata, rules):
     return team_policy(metadata["name"], *rules, metadata=metadata)
 
 
+class _InTwoPieces:
+    """A body that Usher must wait for, as with most that the API server sends."""
+
+    def __init__(self, body):
+        self._data = as_go_writes(body).ljust(ENVELOPE_BYTES + 2048)
+
+    def __len__(self):
+        return len(self._data)
+
+    def __iter__(self):
+        yield self._data[:-10]
+        time.sleep(0.01)
+        yield self._data[-10:]
+
+
 @contextlib.contextmanager
 def honest_reviews(usher):
     """Sends them meanwhile, and yields the list of their seconds. Each must get its right answer."""
@@ -59,9 +75,8 @@ def honest_reviews(usher):
 
     def ask(session, path, body):
         began = time.perf_counter()
-        answer = session.post(
-            f"{usher.url}{path}?timeout={TIMEOUT}s", json=body, verify=str(usher.ca_file), timeout=60
-        )
+        url = f"{usher.url}{path}?timeout={TIMEOUT}s"
+        answer = session.post(url, data=_InTwoPieces(body), verify=str(usher.ca_file), timeout=60)
         seconds.append(time.perf_counter() - began)
         return answer.json()["response"]
 

@@ -13,6 +13,8 @@ LIMIT = 48 * 1024 * 1024  # Above this, large bodies are not read.
 _ROOMY = 40 * 1024 * 1024  # Above this, no connection is accepted, so that open ones can still be served.
 # A dropped connection gets no answer, so failurePolicy decides. Up to this much, only reviews are denied.
 _NEVER_DROPPED = 28 * 1024 * 1024
+# While reviews hold no more than this, connections are what fills the budget, and no review pays for them.
+_KEPT_FOR_REVIEWS = LIMIT - _ROOMY
 _MOST_GARBAGE = 12 * 1024 * 1024
 _TICK = 0.05
 # A busy API server can pause, but not for two seconds. After a caller has, others get a quarter of one.
@@ -142,13 +144,16 @@ class Budget:
 
 
 def _of_the_greediest(accounts: list[Account]) -> Iterator[Account]:
-    """Yields reviews, each from the namespace that then holds most. The operator's come last."""
+    """Yields the reviews beyond their share, each from the namespace that then holds most.
+
+    The operator's come last.
+    """
     groups: dict[tuple[bool, str], list[Account]] = {}
     for account in sorted(accounts, key=attrgetter("held"), reverse=True):
         if claim := account.claim:
             groups.setdefault((claim.is_operators, claim.namespace), []).append(account)
     held = {key: sum(account.held for account in group) for key, group in groups.items()}
-    while held:
+    while sum(held.values()) > _KEPT_FOR_REVIEWS:
         key = max(held, key=lambda key: (not key[0], held[key]))
         account = groups[key].pop()  # the one that has come least far
         held[key] -= account.held
