@@ -11,6 +11,7 @@ import weakref
 
 import pytest
 
+from tests.support.objects import role, role_binding
 from tests.support.relay import Link
 from tests.support.tasks import logged, running, until
 from webhook.cluster import client as client_module
@@ -215,3 +216,28 @@ async def test_a_refusal_is_freed_without_the_collector(maps, client, status):
         assert (seen, reference()) == (status, None)
     finally:
         gc.enable()
+
+
+async def test_an_optional_copy_that_is_forbidden_holds_nothing_up(each_cluster, maps, monkeypatch, caplog):
+    monkeypatch.setattr(freshness, "STALE_AFTER", 0)
+    rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}
+    maps.api.create(role("read", [rule], "Role"), maps.namespace)
+    binding = role_binding("read", "read", "developer", "RoleBinding", "Role")
+    maps.api.create(binding, maps.namespace)
+    await until(lambda: each_cluster.api_as("developer").list("configmaps", maps.namespace) == [])
+    counted = []
+    async with (
+        await connect(str(each_cluster.kubeconfig_as("developer")), on_error=counted.append) as client,
+        maps.followed(client, BRIEF_WATCH, is_optional=True) as names,
+    ):
+        maps.api.delete("rolebindings", "read", maps.namespace)
+        await until(lambda: client.freshness.ages() == {})
+        async with asyncio.timeout(30):
+            for _ in range(3):
+                await client.freshness.refresh()
+        client.freshness.check()
+        assert (len(counted), len(logged(caplog, "cannot follow"))) == (1, 1)
+
+        maps.api.create(binding, maps.namespace)
+        maps.add("later")
+        await until(lambda: names() == ["later"] and client.freshness.ages())

@@ -6,9 +6,9 @@ import contextlib
 from aiohttp import ClientSession
 
 from webhook.policy.load import default_policy
-from webhook.runtime.budget import Budget
 from webhook.runtime.listener import Listener, bind
 from webhook.runtime.live import LivePolicy
+from webhook.runtime.memory import MemoryBudget
 from webhook.runtime.metrics import Metrics
 from webhook.runtime.namespaces import Namespaces
 from webhook.server import admission
@@ -22,7 +22,7 @@ class Webhook:
         self.live = LivePolicy(self.metrics)
         decider = admission.Admission(self.live, Namespaces(None, self.live, None), None, ("usher", "policy"))
         self.handler = Handler(decider, Recorder(self.metrics, self.live), self.live, "usher")
-        self.budget = Budget(self.metrics)
+        self.budget = MemoryBudget(self.metrics)
         self.live.replace(default_policy())
 
     async def response(self, body, path="/mutate"):

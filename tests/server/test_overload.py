@@ -14,7 +14,7 @@ from tests.server.serving import serving
 from tests.support.engine import policy
 from tests.support.floods import as_go_writes, pod_with_limits
 from tests.support.objects import ZUN_LABEL, pod, policy_configmap, review, workload
-from webhook.runtime import budget
+from webhook.runtime import memory
 from webhook.runtime.connection import COST
 from webhook.runtime.listener import bind
 from webhook.server import policies
@@ -160,7 +160,7 @@ async def test_the_namespace_that_fills_the_budget_is_denied_and_no_other(webhoo
 
 
 async def test_no_review_is_denied_to_make_room_for_silent_connections(webhook, monkeypatch):
-    monkeypatch.setattr(budget, "_ROOMY", 6 * COST)
+    monkeypatch.setattr(memory, "_ROOMY", 6 * COST)
     body, is_crowded = as_go_writes(ROUTED).ljust(2 * ENVELOPE_BYTES), asyncio.Event()
 
     async def pieces():
@@ -168,7 +168,7 @@ async def test_no_review_is_denied_to_make_room_for_silent_connections(webhook, 
         await is_crowded.wait()
         yield body[-10:]
 
-    monkeypatch.setattr(budget, "_PATIENCE", 10_000)
+    monkeypatch.setattr(memory, "_PATIENCE", 10_000)
     posting = asyncio.ensure_future(webhook.client.post("/mutate", data=pieces()))
     await until(webhook.claims)
     silent = [await asyncio.open_connection("127.0.0.1", webhook.port) for _ in range(8)]
@@ -189,7 +189,7 @@ async def test_queued_reviews_of_one_namespace_keep_no_connection_out(webhook, c
     await until(lambda: compiled)
     queued = [asyncio.create_task(send(webhook, padded("rules: []"), "/validate")) for _ in range(8)]
     await until(lambda: webhook.budget.used > 16 * 2**20)
-    monkeypatch.setattr(budget, "_ROOMY", 14 * 2**20)
+    monkeypatch.setattr(memory, "_ROOMY", 14 * 2**20)
     assert "patch" in await send(webhook, ROUTED)
     let_go()
     await asyncio.gather(held, *queued)
@@ -233,6 +233,20 @@ async def test_every_byte_is_refunded(webhook):
     await until(lambda: webhook.budget.used == 0)
 
 
+async def test_the_framing_of_chunks_is_refunded(webhook):
+    chunks = b"".join(b"1\r\n%c\r\n" % byte for byte in as_go_writes(ROUTED))
+    reader, writer = await asyncio.open_connection("127.0.0.1", webhook.port)
+    writer.write(
+        b"POST /mutate HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n%b0\r\n\r\n" % chunks
+    )
+    async with asyncio.timeout(30):
+        answer = await reader.read()
+    writer.close()
+    assert b"Connection: close" in answer
+    assert b'"patch"' in answer
+    await until(lambda: webhook.budget.used == 0)
+
+
 async def test_a_caller_that_reads_no_answers_is_charged_and_then_dropped(webhook, monkeypatch):
     sent = review(pod())
     sent["request"]["uid"] = "u" * 50_000
@@ -241,8 +255,8 @@ async def test_a_caller_that_reads_no_answers_is_charged_and_then_dropped(webhoo
     _, writer = await asyncio.open_connection("127.0.0.1", webhook.port)
     writer.write(request * 1000)
     await until(lambda: any(connection.writing_paused for connection in webhook.server.connections))
-    monkeypatch.setattr(budget, "_ROOMY", 3 * COST)
-    monkeypatch.setattr(budget, "_NEVER_DROPPED", 0)
+    monkeypatch.setattr(memory, "_ROOMY", 3 * COST)
+    monkeypatch.setattr(memory, "_NEVER_DROPPED", 0)
     await until(lambda: webhook.budget.used > 2**20)
     assert "patch" in await send(webhook, ROUTED)
     assert webhook.count("connections_dropped") == 1

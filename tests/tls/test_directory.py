@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from prometheus_client import CollectorRegistry
 
 from tests.support.tasks import running, until
-from webhook.runtime.budget import Budget
 from webhook.runtime.health import Health
 from webhook.runtime.listener import Listener, bind
+from webhook.runtime.memory import MemoryBudget
 from webhook.runtime.metrics import Metrics
 from webhook.tls import directory, issuing, pem
 from webhook.tls.directory import ensure_development_set, follow_directory, load_directory
@@ -61,7 +61,7 @@ async def listening(serving, ca=CA.certificate):
     """Yields a function that makes a verified connection and returns the certificate that it met."""
     sockets = bind("127.0.0.1", 0)
     listener = Listener(
-        sockets, Health(CollectorRegistry()).handle, Budget(Metrics()), lambda: serving.context
+        sockets, Health(CollectorRegistry()).handle, MemoryBudget(Metrics()), lambda: serving.context
     )
     accepting = asyncio.create_task(listener.run())
     context = ssl.create_default_context(cadata=pem.certificates_pem(ca).decode())

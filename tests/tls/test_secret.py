@@ -20,8 +20,8 @@ from tests.support.tasks import logged, running, stop, until
 from tests.support.waiting import free_port
 from webhook.cluster.client import connect
 from webhook.cluster.informer import Informer
-from webhook.runtime.budget import Budget
 from webhook.runtime.listener import Listener, bind
+from webhook.runtime.memory import MemoryBudget
 from webhook.runtime.metrics import Metrics
 from webhook.tls import rotation
 from webhook.tls.secret import ROTATE, SecretKeeper
@@ -96,7 +96,7 @@ class Keepers(Installation):
         )
         sockets, handle = bind("127.0.0.1", replica.port), partial(allow, replica.calls)
         await enter(
-            running(Listener(sockets, handle, Budget(Metrics()), lambda: replica.serving.context).run())
+            running(Listener(sockets, handle, MemoryBudget(Metrics()), lambda: replica.serving.context).run())
         )
         replica.task = await enter(running(replica.keeper.run()))
         return replica

@@ -295,6 +295,10 @@ def test_a_pod_that_can_no_longer_overflow_when_its_turn_comes_is_told_and_passe
     scene.settles(usher, "c", waiting=0)
     eventually(lambda: any("[names]" in why for why in scene.events("CannotOverflow", "b")))
 
+    scene.api.delete("pods", "c", scene.namespace)
+    scene.api.delete("services", "many", scene.namespace)
+    scene.settles(usher, "b", waiting=0)
+
 
 def test_it_follows_the_mode_the_wait_the_node_and_the_namespace(scene):
     match = {"namespaceSelector": {"matchLabels": {"burst": "yes"}}}

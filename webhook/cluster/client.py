@@ -110,6 +110,12 @@ class Client:
         guarded._write_checks = checks
         return guarded
 
+    def uncounted(self) -> Self:
+        """Returns a client on the same connections, of whose failures `on_error` does not hear."""
+        uncounted = copy.copy(self)
+        uncounted._on_error = None
+        return uncounted
+
     async def get(self, path: str, params: Params | None = None, timeout: float = _TIMEOUT) -> Json:  # noqa: ASYNC109
         return await self._call("GET", path, params, None, timeout)
 

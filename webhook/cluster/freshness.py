@@ -15,6 +15,7 @@ class Copy(Protocol):
 
     resource: str
     synced: asyncio.Event
+    is_withheld: bool
 
     @property
     def age(self) -> float: ...
@@ -32,10 +33,11 @@ class Freshness:
         self._reconnect = reconnect
 
     def ages(self) -> dict[str, float]:
-        """Returns the age of the oldest copy of each resource, in seconds."""
+        """Returns the age of the oldest copy of each resource, in seconds, unless it is withheld."""
         ages: dict[str, float] = {}
         for copy in self.copies:
-            ages[copy.resource] = max(copy.age, ages.get(copy.resource, 0.0))
+            if not copy.is_withheld:
+                ages[copy.resource] = max(copy.age, ages.get(copy.resource, 0.0))
         return ages
 
     def check(self) -> None:
@@ -61,4 +63,5 @@ class Freshness:
         return [copy for copy in self.copies if copy.synced.is_set()]
 
     def _stale(self) -> Copy | None:
-        return next((copy for copy in self._in_use() if copy.age > STALE_AFTER), None)
+        followed = (copy for copy in self._in_use() if not copy.is_withheld)
+        return next((copy for copy in followed if copy.age > STALE_AFTER), None)

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar, cast
 
 from webhook.cluster.backoff import FailureLog, delay
 from webhook.cluster.client import Client, Params, named
-from webhook.cluster.errors import ApiError, ClusterError, StaleError, is_forbidden
+from webhook.cluster.errors import ApiError, ClusterError, StaleError, is_forbidden_or_gone
 from webhook.cluster.freshness import STALE_AFTER
 from webhook.common.json import Json
 
@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 _LONGEST_LIST_DELAY = 2.0  # bounds the recovery after an outage
 _LONGEST_WATCH_DELAY = 30.0  # lists are costly, so do not repeat them fast when only the watch fails
+_LONGEST_WITHHELD_DELAY = 60.0
 _HEALTHY_WATCH = 1.0
 _LONGEST_TURN = 0.005  # reviews share the event loop
 _PROBE_TIMEOUT = 3.0
@@ -48,6 +49,9 @@ class Informer(Generic[T]):
     is set). While the API server is away `items` stays as it was, and `error` says why. An owner that
     works on changes in the background passes `settle`, which returns once it has caught up.
     `on_outcome` runs after each complete list, and after each new `error`.
+
+    An optional copy `is_withheld` while its resource is forbidden or gone. It then holds up no write and
+    no new leader, and is asked for rarely. Only the first failure is logged and counted.
     """
 
     def __init__(
@@ -60,11 +64,14 @@ class Informer(Generic[T]):
         on_change: Callable[[str, T | None, T | None], None] | None = None,
         settle: Callable[[], Awaitable[None]] | None = None,
         on_outcome: Callable[[], None] = lambda: None,
+        is_optional: bool = False,
     ) -> None:
         self.resource = path.rpartition("/")[2]
         self.items: dict[str, T] = {}
         self.synced = asyncio.Event()
         self.error: ClusterError | None = None
+        self.is_withheld = False
+        self._is_optional = is_optional
         self._client, self._path, self._params = client, path, params
         self._slim, self._on_change, self._settle, self._on_outcome = slim, on_change, settle, on_outcome
         self._failures = FailureLog(log, "cannot follow a resource", "following a resource again", path=path)
@@ -91,11 +98,13 @@ class Informer(Generic[T]):
         finally:
             self._interruption = None
             self._client.freshness.copies.remove(self)
-            for listed in self._awaiting_a_list:
-                listed.set()
+            self._release_those_who_wait()
 
     async def relist(self) -> None:
-        """Drops the request in flight, and returns after a list that began later, or when `run` ends."""
+        """Drops the request in flight, and returns after a list that began later.
+
+        It also returns when that list is withheld, or `run` ends.
+        """
         if self._interruption is None:
             return
         if not self._interruption.expired():
@@ -110,6 +119,14 @@ class Informer(Generic[T]):
         if self._settle and self._interruption:
             await self._settle()
 
+    def _release_those_who_wait(self) -> None:
+        for listed in self._awaiting_a_list:
+            listed.set()
+
+    @property
+    def _reader(self) -> Client:
+        return self._client.uncounted() if self.is_withheld else self._client
+
     async def _follow(self) -> None:
         failed_lists = 0
         while True:
@@ -119,7 +136,8 @@ class Informer(Generic[T]):
             except Exception as error:
                 failed_lists += 1
                 self._failed(error)
-                await asyncio.sleep(delay(failed_lists, error, longest=_LONGEST_LIST_DELAY))
+                longest = _LONGEST_WITHHELD_DELAY if self.is_withheld else _LONGEST_LIST_DELAY
+                await asyncio.sleep(delay(failed_lists, error, longest=longest))
                 continue
             failed_lists = 0
             self.error = None
@@ -150,14 +168,18 @@ class Informer(Generic[T]):
     def _failed(self, error: Exception) -> None:
         if not (isinstance(error, ApiError) and error.status == 410):
             self.error = error if isinstance(error, ClusterError) else ClusterError(repr(error))
-            self._failures.failed(error)
+            if not self.is_withheld:
+                self._failures.failed(error)
+                self.is_withheld = self._is_optional and is_forbidden_or_gone(error)
             self._on_outcome()
+        if self.is_withheld:
+            self._release_those_who_wait()
 
     async def _list(self) -> str:
         """Changes nothing until the last page is in, and keeps only slimmed values that differ."""
         gone = set(self.items)
         changed: dict[str, T] = {}
-        async for page in self._client.pages(self._path, self._params):
+        async for page in self._reader.pages(self._path, self._params):
             version: str = page["metadata"].get("resourceVersion")  # The last page always has it.
             items = page["items"][::-1]
             page.clear()
@@ -179,7 +201,7 @@ class Informer(Generic[T]):
     async def _watch(self, start: str) -> str:
         """Applies the events of one watch, and returns the version that it reached."""
         version, heard_at = start, time.monotonic()
-        async with contextlib.aclosing(self._client.watch(self._path, start, self._params)) as events:
+        async with contextlib.aclosing(self._reader.watch(self._path, start, self._params)) as events:
             async for event in events:
                 heard_at = self._confirm(heard_at)
                 version = event["object"]["metadata"]["resourceVersion"]
@@ -200,6 +222,7 @@ class Informer(Generic[T]):
             raise StaleError(f"the watch was not read for {now - last_heard_at:.0f} s")
         self._failures.succeeded()
         self._confirmed_at = now
+        self.is_withheld = False  # not after the list, as the right to watch may be missing alone
         return now
 
     async def _is_known_to_the_cluster(self, version: str) -> bool:
@@ -210,7 +233,7 @@ class Informer(Generic[T]):
         try:
             answer = await self._client.get(*_cheapest_list(self._path, self._params), timeout=_PROBE_TIMEOUT)
         except ClusterError as error:
-            if is_forbidden(error):
+            if is_forbidden_or_gone(error):
                 raise
             self._failures.failed(error)
             return False  # A new list would only add to the load of a busy server.

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 
 from webhook.cluster.informer import Informer
-from webhook.cluster.refusals import patch_node
+from webhook.cluster.writes import patch_node
 from webhook.common.names import UNSTABLE_LABEL
 from webhook.controllers.leader import Leader, collect_soon
 from webhook.controllers.node_inits import InitWatch, RetiredInits

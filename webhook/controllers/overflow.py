@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from webhook.cluster.errors import ApiError, UnreachableError
-from webhook.cluster.refusals import is_refusal
+from webhook.cluster.writes import is_refusal
 from webhook.controllers.leader import Leader, collect_soon
 from webhook.controllers.overflow_attempts import Attempts
 from webhook.controllers.overflow_cache import Cache, Labelled, Waiting, owner_of, pod_path
@@ -71,6 +71,7 @@ class _Turns:
         sources = [source for source in (self._runtime.namespaces, self._runtime.teams) if source]
         for source in sources:
             source.listeners.append(self._cache.namespace_changed)
+        self._runtime.namespaces.service_listeners.append(self._cache.has_fewer_services)
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._cache.run()), group.create_task(self._queue.run())]
@@ -81,6 +82,7 @@ class _Turns:
             self._reports.reset()
             for source in sources:
                 source.listeners.remove(self._cache.namespace_changed)
+            self._runtime.namespaces.service_listeners.remove(self._cache.has_fewer_services)
 
     def _wake(self) -> None:
         for name in self._cache.targets if self._cache.synced else ():

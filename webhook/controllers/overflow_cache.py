@@ -1,11 +1,13 @@
 """What the overflow controller remembers of pods and nodes. A pod is judged as it comes, and not kept."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
+from webhook.cluster.backoff import FailureLog
 from webhook.cluster.client import Client
-from webhook.cluster.informer import Informer
+from webhook.cluster.informer import Informer, key_of
 from webhook.common.json import Json
 from webhook.controllers.scope import Scope
 from webhook.placement import overflow
@@ -18,7 +20,10 @@ from webhook.runtime.namespaces import Namespaces
 from webhook.scheduling.nodes import Node
 from webhook.scheduling.pods import UNFINISHED_PODS, controller_of
 
+log = logging.getLogger(__name__)
+
 PODS = "/api/v1/pods"
+_UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
 _BETWEEN_LISTS = 1.0
 
 
@@ -73,14 +78,16 @@ class Cache:
         self._virtual: dict[str, Node] = {}
         self._is_outdated = False
         self._changed_namespaces: set[str] = set()
+        self._with_fewer_services: set[str] = set()
+        self._client = client
+        self._failures = FailureLog(log, "cannot read a namespace's pods", "reading a namespace's pods again")
         self._nodes = Informer(client, "/api/v1/nodes", slim=self._node, on_change=self._node_changed)
         with_label = {"labelSelector": OVERFLOW_LABEL, **UNFINISHED_PODS}
         self._labelled = Informer(
             client, PODS, params=with_label, slim=self._labelled_pod, on_change=on_labelled
         )
-        unbound = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
         self._waiting = Informer(
-            client, PODS, params=unbound, slim=self._unschedulable_pod, on_change=lambda *_: on_change()
+            client, PODS, params=_UNBOUND, slim=self._unschedulable_pod, on_change=lambda *_: on_change()
         )
         self.labelled, self.waiting = self._labelled.items, self._waiting.items
         self.synced = False
@@ -112,6 +119,36 @@ class Cache:
                 return
             if self._is_outdated:
                 return
+            await self._follow_services()
+
+    async def _follow_services(self) -> None:
+        """Judges again where Services may have been the obstacle. Any tenant can delete one at will."""
+        names, self._with_fewer_services = self._with_fewer_services, set()
+        if not names:
+            return
+        for name in names & {key.partition("/")[0] for key in self.waiting if self._has_obstacle(key)}:
+            try:
+                await self._judge_obstacles_again(name)
+            except Exception as error:
+                self._failures.failed(error, namespace=name)
+                self._with_fewer_services.add(name)
+            else:
+                self._failures.succeeded()
+            self._on_change()
+
+    async def _judge_obstacles_again(self, namespace: str) -> None:
+        async for page in self._client.pages(f"/api/v1/namespaces/{namespace}/pods", _UNBOUND):
+            for pod in page["items"]:
+                if self._has_obstacle(key := key_of(pod)):
+                    self.judge_again(key, pod)
+                    await asyncio.sleep(0)  # The Lease is renewed on the same event loop.
+
+    def _has_obstacle(self, key: str) -> bool:
+        pod = self.waiting.get(key)
+        return bool(pod and pod.verdict and pod.verdict.obstacle)
+
+    def has_fewer_services(self, namespace: str) -> None:
+        self._with_fewer_services.add(namespace)
 
     def namespace_changed(self, name: str) -> None:
         self._changed_namespaces.add(name)

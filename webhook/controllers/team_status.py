@@ -12,7 +12,8 @@ from webhook.common.names import GROUP
 from webhook.common.text import counted, shortened
 from webhook.controllers.leader import Leader
 from webhook.policy import teams
-from webhook.runtime.teams import Team, Teams
+from webhook.policy.stored_teams import Team
+from webhook.runtime.teams import Teams
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,11 @@ class _Term:
         self._queue = leader.queue("teams", self._reconcile, _WORKERS)
         # A watch of its own: the one that the webhook shares keeps no status.
         self._stored = Informer(
-            leader.client, teams.PATH, slim=_slim, on_change=lambda key, _old, _new: self._queue.add(key)
+            leader.client,
+            teams.PATH,
+            slim=_slim,
+            on_change=lambda key, _old, _new: self._queue.add(key),
+            is_optional=True,
         )
 
     async def run(self) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from webhook.cluster.backoff import delay
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ApiError, ClusterError
-from webhook.cluster.refusals import patch_node
+from webhook.cluster.writes import patch_node
 from webhook.common.names import NODE_LABEL_PREFIX
 from webhook.common.text import counted
 from webhook.nodes.change import Change

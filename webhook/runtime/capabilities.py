@@ -31,7 +31,12 @@ class LiveCapabilities:
         self._client, self._live = client, live
         self._teams = teams.by_namespace if teams else {}
         self._classes: Informer[bool] = Informer(
-            client, _CLASSES, slim=_is_global_default, on_change=self._show_missing, on_outcome=self._listed
+            client,
+            _CLASSES,
+            slim=_is_global_default,
+            on_change=self._show_missing,
+            on_outcome=self._listed,
+            is_optional=True,
         )
         self._needs_version, self._needs_classes = asyncio.Event(), asyncio.Event()
         self._unanswered: set[asyncio.Event] = set()  # of those two

@@ -7,7 +7,7 @@ from typing import cast
 
 from aiohttp import web
 
-from webhook.runtime.budget import LIMIT, Account, Budget
+from webhook.runtime.memory import LIMIT, Account, MemoryBudget
 
 # The API server keeps a connection for 90 s, and does not retry a POST on one that we closed.
 KEEP_ALIVE = 300
@@ -23,7 +23,7 @@ _silent = logging.Logger("aiohttp", logging.CRITICAL)
 
 
 class Connection(web.RequestHandler):
-    def __init__(self, server: web.Server, budget: Budget, account: Account) -> None:
+    def __init__(self, server: web.Server, budget: MemoryBudget, account: Account) -> None:
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
@@ -108,6 +108,8 @@ class Connection(web.RequestHandler):
             + _HEADER_FRAME * len(headers)
         )
         account = self.account
+        if self._received > self._last_head and "Transfer-Encoding" in request.headers:
+            account.should_close = True  # Nothing else refunds the framing of the chunks.
         account.awaits = "nothing" if self._received <= _ALWAYS_READ else "caller"
         account.since, account.has_been_answered = self._budget.clock, True
 

@@ -13,8 +13,8 @@ from typing import Any
 import aiofastnet
 from aiohttp import web
 
-from webhook.runtime.budget import Account, Budget
 from webhook.runtime.connection import Connection
+from webhook.runtime.memory import Account, MemoryBudget
 
 Handle = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -62,7 +62,7 @@ class Listener:
         self,
         sockets: list[socket.socket],
         handle: Handle,
-        budget: Budget,
+        budget: MemoryBudget,
         tls: Callable[[], ssl.SSLContext] | None = None,
     ) -> None:
         # A handler is cancelled when its caller goes, so that no queued work is done for nobody.

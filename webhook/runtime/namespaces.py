@@ -30,7 +30,7 @@ _WITHOUT_CLUSTER = Capabilities(is_admission=True)
 
 
 class Namespaces:
-    """Each of `listeners` hears of a namespace whose labels have changed, or that has fewer Services."""
+    """`listeners` hear of a namespace whose labels have changed, `service_listeners` of fewer Services."""
 
     def __init__(
         self,
@@ -41,11 +41,12 @@ class Namespaces:
         left_out: Set[str] = frozenset({"kube-system"}),  # until the registration is read
     ) -> None:
         self.listeners: list[Callable[[str], None]] = []
+        self.service_listeners: list[Callable[[str], None]] = []
         self._client, self._live = client, live
         self._informer = Informer(client, _PATH, slim=_slim, on_change=self._changed) if client else None
         self._labels = self._informer.items if self._informer else {}
         self._teams = teams.by_namespace if teams else {}
-        self._services = ServiceLinks(client, live, self._notify) if client else None
+        self._services = ServiceLinks(client, live, self._has_fewer_services) if client else None
         self._service_links = self._services.by_namespace if self._services else Counter()
         self._are_needed = asyncio.Event()
         self._capabilities = capabilities
@@ -122,10 +123,11 @@ class Namespaces:
             self._are_needed.set()
 
     def _changed(self, name: str, _old: Labels | None, _new: Labels | None) -> None:
-        self._notify(name)
-
-    def _notify(self, name: str) -> None:
         for listener in self.listeners:
+            listener(name)
+
+    def _has_fewer_services(self, name: str) -> None:
+        for listener in self.service_listeners:
             listener(name)
 
 

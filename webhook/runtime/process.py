@@ -16,11 +16,11 @@ import uvloop
 from webhook.cluster.client import Client, connect, connect_in_cluster, in_cluster
 from webhook.policy.load import default_policy, load_file
 from webhook.runtime import logs
-from webhook.runtime.budget import Budget
 from webhook.runtime.capabilities import LiveCapabilities
 from webhook.runtime.health import Health
 from webhook.runtime.listener import Handle, Listener, bind, ignore_broken_connections
 from webhook.runtime.live import LivePolicy
+from webhook.runtime.memory import MemoryBudget
 from webhook.runtime.metrics import Metrics
 from webhook.runtime.namespaces import Namespaces
 from webhook.runtime.policy_configmap import PolicyConfigMap
@@ -60,7 +60,7 @@ class Runtime:
         capabilities = LiveCapabilities(client, self.live, self.teams, metrics) if client else None
         self.namespaces = Namespaces(client, self.live, self.teams, capabilities, self.left_out)
         self.health = Health(metrics.registry)
-        self._budget = Budget(metrics)
+        self._budget = MemoryBudget(metrics)
         self.terminating = asyncio.Event()  # SIGTERM or SIGINT has come
         self.interrupted = asyncio.Event()  # SIGINT, or a second signal: do not linger
         self._is_webhook = is_webhook

@@ -1,11 +1,9 @@
 """Follows the selectors of Usher's own MutatingWebhookConfiguration."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Set
 
 from webhook.cluster.client import Client
-from webhook.cluster.errors import ClusterError, is_forbidden
 from webhook.cluster.informer import Informer
 from webhook.common.json import Json
 from webhook.scheduling.coverage import LOOKALIKE_ENTRY, POD_ENTRY
@@ -13,7 +11,6 @@ from webhook.scheduling.coverage import LOOKALIKE_ENTRY, POD_ENTRY
 log = logging.getLogger(__name__)
 
 _PATH = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-_AFTER_FAILURE, _AFTER_REFUSAL = 1.0, 300.0
 
 
 async def follow_registrations(
@@ -25,30 +22,27 @@ async def follow_registrations(
     namespaces that the caller leaves out until then.
     """
 
+    has_answered = False
+
     def changed(*_: object) -> None:
         # A registration that is deleted, as in an emergency, must not open the namespaces it left out.
         if informer.items:
             on_change(list(informer.items.values()))
 
-    informer = Informer(client, _PATH, slim=_selectors, on_change=changed)
-    while error := await _failure_to_list(client):
-        if is_forbidden(error):  # RBAC from an older release
-            facts = {"error": str(error), "leftOut": sorted(left_out)}
+    def answered() -> None:
+        nonlocal has_answered
+        if has_answered or not (informer.synced.is_set() or informer.is_withheld):
+            return
+        has_answered = True
+        if informer.is_withheld:  # RBAC from an older release
+            facts = {"error": str(informer.error), "leftOut": sorted(left_out)}
             log.warning("cannot read which namespaces the registration covers", extra=facts)
-            on_answer()
-        await asyncio.sleep(_AFTER_REFUSAL if is_forbidden(error) else _AFTER_FAILURE)
-    async with asyncio.TaskGroup() as group:
-        group.create_task(informer.run())
-        await informer.synced.wait()
         on_answer()
 
-
-async def _failure_to_list(client: Client) -> ClusterError | None:
-    try:
-        await client.get(_PATH, {"limit": 1})
-    except ClusterError as error:
-        return error
-    return None
+    informer = Informer(
+        client, _PATH, slim=_selectors, on_change=changed, on_outcome=answered, is_optional=True
+    )
+    await informer.run()
 
 
 def _selectors(registration: Json) -> Json | None:

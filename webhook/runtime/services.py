@@ -17,7 +17,11 @@ class ServiceLinks:
         """`on_fewer` is called with a namespace whose links have shrunk: a pod there may now pass."""
         self.by_namespace: Counter[str] = Counter()
         self._informer: Informer[int] = Informer(
-            client, "/api/v1/services", slim=lambda raw: link_bytes(raw) or None, on_change=self._changed
+            client,
+            "/api/v1/services",
+            slim=lambda raw: link_bytes(raw) or None,
+            on_change=self._changed,
+            is_optional=True,
         )
         self._live, self._on_fewer = live, on_fewer
         self._are_needed = asyncio.Event()

@@ -12,8 +12,6 @@ from webhook.policy.stored_teams import NO_TEAM, Team, Written, judge_all, lacks
 from webhook.runtime.live import LivePolicy, in_background, tenants_thread
 from webhook.runtime.metrics import Metrics
 
-__all__ = ["Team", "Teams"]
-
 
 class Teams:
     """Each of `listeners` is called with a namespace after it has been judged anew."""
@@ -24,7 +22,9 @@ class Teams:
         self.synced = asyncio.Event()
         self._live = live
         self._ready, self._invalid = map(metrics.team_policies.labels, ("ready", "invalid"))
-        self._informer = Informer(client, teams.PATH, slim=slim, on_change=self._changed, settle=self._settle)
+        self._informer = Informer(
+            client, teams.PATH, slim=slim, on_change=self._changed, settle=self._settle, is_optional=True
+        )
         self._written: dict[str, dict[str, Written]] = {}
         self._node_inits: frozenset[str] = frozenset()
         # By namespace. Each event is set when the namespace has been judged.

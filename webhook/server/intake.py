@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from webhook.runtime.budget import Claim
 from webhook.runtime.connection import Connection
+from webhook.runtime.memory import Claim
 from webhook.server.refusals import RefusalError, busy
 from webhook.server.review import ENVELOPE_BYTES, Envelope, read_envelope
 from webhook.server.turns import Turns

@@ -45,7 +45,7 @@ class Account:
     should_close: bool = False  # after its next answer
 
 
-class Budget:
+class MemoryBudget:
     """When it runs short, stalled callers go first, then spare connections, then the greediest namespace."""
 
     def __init__(self, metrics: Metrics) -> None:
