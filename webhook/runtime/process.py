@@ -26,6 +26,7 @@ from webhook.runtime.namespaces import Namespaces
 from webhook.runtime.policy_configmap import PolicyConfigMap
 from webhook.runtime.policy_file import MOST_READ, follow_file, read_policy_file
 from webhook.runtime.teams import Teams
+from webhook.runtime.tidying import keep_tidy
 
 log = logging.getLogger(__name__)
 
@@ -135,6 +136,7 @@ class Runtime:
             self._follow_policy()
             self.spawn(self._budget.run())
             self.spawn(self.namespaces.run())
+            self.spawn(keep_tidy())
             if self.teams:
                 self.health.conditions["the list of team policies"] = self.teams.synced.is_set
                 self.spawn(self.teams.run())
