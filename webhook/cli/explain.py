@@ -43,8 +43,8 @@ def explain(
 ) -> None:
     """Say why a pod runs where it does: rule by rule, then node by node.
 
-    Files need no cluster; Nodes, Namespaces, LimitRanges and PlacementPolicies among them count. With
-    --cluster, and for pod/NAME, these and the policy come from the cluster.
+    Files need no cluster; Nodes, Namespaces, LimitRanges, PriorityClasses and PlacementPolicies among them
+    count. With --cluster, and for pod/NAME, these and the policy come from the cluster.
 
     \b
       usher explain pod/web-7d4b9c-x2x5z -n shop

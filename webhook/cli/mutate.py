@@ -33,7 +33,8 @@ def mutate(
     """Print manifests as admission would leave them.
 
     A workload is printed whole, with its template as its pods would be admitted. Other kinds pass through;
-    Namespaces, Nodes, LimitRanges and PlacementPolicies among them count. A denied object is left out.
+    Namespaces, Nodes, LimitRanges, PriorityClasses and PlacementPolicies among them count. A denied pod or
+    DaemonSet is left out.
 
     \b
       usher mutate -p policy.yaml -o diff deployment.yaml

@@ -28,6 +28,7 @@ _ADVICE = {
         "affinity": "a rule has only nodeAffinity, with no affinity around it",
         "nodeAntiAffinity": "to keep pods off nodes, use nodeAffinity with NotIn or DoesNotExist",
         "nodeName": "a rule cannot bind a pod; to require one node, use nodeAffinity with matchFields",
+        "nodeLabels": "to require labels of the node, write nodeSelector",
         "taints": "a rule does not taint nodes; tolerations let its pods onto tainted ones",
         "excludeNamespaces": _LEAVE_OUT,
     },
@@ -49,6 +50,10 @@ _ADVICE = {
         "excludeNamespaces": _LEAVE_OUT,
         "excludedNamespaces": _LEAVE_OUT,
     },
+    "nodeLabels": dict.fromkeys(
+        ("nodeSelector", "nodeAffinity", "affinity"),
+        "to drop labels from the pod's nodeSelector and node affinity, list their keys under nodeLabels",
+    ),
     "preferred": {
         REQUIRED: "write required, with the list of terms directly under it",
         PREFERRED: "write preferred",
