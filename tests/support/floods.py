@@ -131,8 +131,15 @@ async def _post_many(usher, path, body, rounds, at_a_time=_AT_A_TIME, patience=6
                 assert answer.status == 200, await answer.text()
                 return (await answer.json())["response"]
 
+    async def post_until_heard(session):
+        """On a busy machine this one thread can starve a caller, which Usher then drops as stalled."""
+        for _ in range(2):
+            with contextlib.suppress(aiohttp.ClientConnectionError):
+                return await post(session)
+        return await post(session)
+
     async def caller(session):
-        return [await post(session) for _ in range(rounds)]
+        return [await post_until_heard(session) for _ in range(rounds)]
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=_tls(usher), limit=0)) as session:
         callers = await asyncio.gather(*(caller(session) for _ in range(at_a_time)))

@@ -57,7 +57,6 @@ def calls_of(work):
             pod(),
             id="a term for every alternative",
         ),
-        pytest.param(rules(1, nodeAffinity={"required": [ONE_KEY]}), pod(), id="one key"),
         pytest.param(
             [rule(nodeAffinity={"required": [WIDE]}), *rules(99, onConflict="Skip", nodeSelector={"k": "b"})],
             pod(),
@@ -81,6 +80,15 @@ def test_a_review_gives_up_early(written, subject):
     assert TOO_MUCH in (decision.denial or decision.warnings[-1].text)
     assert calls < 1_000_000
     assert len(json.dumps(decision.patch)) < 2**20
+
+
+def test_thousands_of_requirements_on_one_key_are_judged_with_little_work():
+    written = team_policy("a", *rules(1, nodeAffinity={"required": [ONE_KEY]}))
+    calls, compiled = calls_of(lambda: compile_team_policy(written, EMPTY))
+    assert calls < 3_000_000
+    calls, decision = calls_of(lambda: place_pod(EMPTY, pod(), Namespace("team", {}, compiled.rules)))
+    assert decision.denial == 'rule "a/r0": no node can meet its nodeAffinity'
+    assert calls < 1_000_000
 
 
 def test_audited_rules_are_put_into_words_only_so_far():
