@@ -174,6 +174,7 @@ def test_a_node_init_runs_in_a_reserved_pool():
         ),
         ({"pools": {"gpu": {"taints": [TAINT]}}}, [], "pools.gpu.nodeSelector: is required"),
         ({"pools": {"gpu": {"nodeSelector": {}}}}, [], "pools.gpu: .*every node; give it a label"),
+        ({"pools": {"gpu": GPU | {"reservedFor": None}}}, [], r"reservedFor is empty; write \[\]"),
         ({"pools": {"gpu": GPU | {"message": "x" * 301}}}, [], "message: .*shorten it"),
         (
             {"pools": {"gpu": GPU | {"taints": []}}},

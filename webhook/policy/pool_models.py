@@ -1,6 +1,6 @@
 """Pools and virtual nodes as they are written."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -33,6 +33,16 @@ class BasePool(Model):
     max_overflow_pods: int | None = Field(
         None, ge=0, description="The most pods that may have overflowed here at once. No cap unless given."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _reservation_is_not_left_empty(cls, data: Any) -> Any:
+        """Any other empty key counts as absent, but this one would open the pool without a word."""
+        if isinstance(data, dict) and data.get("reservedFor", ()) is None:
+            raise ValueError(
+                "its reservedFor is empty; write [] for only the pods that rules send, or leave it out"
+            )
+        return data
 
 
 class Pool(BasePool):
