@@ -122,5 +122,8 @@ def ignore_broken_connections(loop: asyncio.AbstractEventLoop, context: dict[str
     """An exception handler for the event loop. Any caller can break a connection, as a TCP check does."""
     error = context.get("exception")
     kind = error if isinstance(error, type) else type(error)  # aiofastnet may give a class.
-    if not ("transport" in context and issubclass(kind, OSError)):
+    transport = context.get("transport")
+    # uvloop raises RuntimeError for a TLS read that was due when its connection closed.
+    is_late_read = kind is RuntimeError and transport is not None and transport.is_closing()
+    if not (is_late_read or (transport is not None and issubclass(kind, OSError))):
         loop.default_exception_handler(context)
